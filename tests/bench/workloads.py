@@ -1,0 +1,118 @@
+"""What is measured. To add a workload, write a function and name it in WORKLOADS.
+
+A function gets the binary and an empty directory, in which every contender will run. Each task
+must print `{"n":NUMBER}` last, with the numbers counting up from 0.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from measure import Contender, Workload
+
+BWRAP = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
+THREAD_POOL = str(Path(__file__).resolve().with_name("thread_pool.py"))
+FLOOD_BYTES = 500_000_000
+
+
+def write_scripts(directory: Path, count: int, before: str = "") -> None:
+    """Write `scripts/N.sh`, and `list` to name them. With no #! line, they run under bash."""
+    (directory / "scripts").mkdir()
+    names = [f"scripts/{number}.sh" for number in range(count)]
+    for number, name in enumerate(names):
+        (directory / name).write_text(f"{before}echo '{{\"n\":{number}}}'\n")
+    (directory / "list").write_text("".join(f"{name}\n" for name in names))
+
+
+def xargs(jobs: int) -> list[str]:
+    return ["xargs", "-a", "list", f"-P{jobs}", "-n1"]
+
+
+def batch(binary: str, directory: Path) -> Workload:
+    write_scripts(directory, 1000)
+    return Workload(
+        "1,000 one-line shell scripts, 2 at a time",
+        tasks=1000,
+        ours=Contender("dispatcher", [binary, "batch", "-j", "2", "scripts"]),
+        peers=[
+            Contender("xargs", [*xargs(2), "bash"]),
+            Contender("rust-parallel", ["rust-parallel", "-j", "2", "-i", "list", "bash"]),
+            Contender("GNU parallel", ["parallel", "-j", "2", "-a", "list", "bash"]),
+            Contender("Python thread pool", [sys.executable, THREAD_POOL, "2", "list"]),
+            Contender("bubblewrap under xargs", [*xargs(2), *BWRAP, "bash"], needs=["bwrap"]),
+        ],
+    )
+
+
+def single(binary: str, directory: Path) -> Workload:
+    write_scripts(directory, 1)
+    return Workload(
+        "one shell script, start to finish",
+        rounds=200,
+        ours=Contender("dispatcher", [binary, "run", "scripts/0.sh"]),
+        peers=[
+            Contender("bubblewrap", [*BWRAP, "bash", "scripts/0.sh"]),
+            Contender("bash", ["bash", "scripts/0.sh"]),
+        ],
+    )
+
+
+def stream(binary: str, directory: Path) -> Workload:
+    count = 100_000
+    (directory / "echo.sh").write_text('echo "{\\"n\\":$1}"\n')
+    tasks = (json.dumps({"script": "echo.sh", "args": [str(number)]}) for number in range(count))
+    (directory / "tasks.jsonl").write_text("".join(f"{task}\n" for task in tasks))
+    return Workload(
+        "100,000 tasks piped in as JSON Lines, 2 at a time",
+        tasks=count,
+        rounds=1,
+        watch="trend",
+        ours=Contender(
+            "dispatcher", [binary, "batch", "-j", "2", "-"], feed=["cat", "tasks.jsonl"]
+        ),
+    )
+
+
+def flood(kind: str, producer: str, binary: str, directory: Path) -> Workload:
+    write_scripts(directory, 1, before=f"{producer}\n")
+    return Workload(
+        f"500 MB of stdout as {kind}, then a result",
+        rounds=3,
+        watch="peak",
+        ours=Contender("dispatcher", [binary, "run", "--timeout", "5m", "scripts/0.sh"]),
+        peers=[Contender("tail -n 1", ["tail", "-n", "1"], feed=["bash", "scripts/0.sh"])],
+    )
+
+
+def repeated(line: str) -> str:
+    # The flood ends on a whole line, and counting bytes keeps `head` from being what is timed.
+    return f"yes '{line}' | head -c {FLOOD_BYTES - FLOOD_BYTES % (len(line) + 1)}"
+
+
+def sleepers(binary: str, directory: Path) -> Workload:
+    write_scripts(directory, 500, before="sleep 1; ")
+    return Workload(
+        "500 scripts that sleep for 1 s, all at once",
+        tasks=500,
+        ours=Contender("dispatcher", [binary, "batch", "-j", "500", "scripts"]),
+        peers=[Contender("xargs", [*xargs(500), "bash"])],
+    )
+
+
+JSON_LINES = repeated('{"level":"info","message":"request served","path":"/items","ms":12}')
+PLAIN_TEXT = repeated("2024-01-01 12:00:00 INFO request served for /items in 12 ms")
+ENDLESS_LINE = f"head -c {FLOOD_BYTES} /dev/zero | tr '\\0' x; echo"
+
+WORKLOADS: dict[str, Callable[[str, Path], Workload]] = {
+    "batch": batch,
+    "single": single,
+    "stream": stream,
+    "flood-json": partial(flood, "JSON lines", JSON_LINES),
+    "flood-text": partial(flood, "plain text", PLAIN_TEXT),
+    "flood-line": partial(flood, "one line", ENDLESS_LINE),
+    "sleepers": sleepers,
+}
