@@ -1,0 +1,92 @@
+//! Stand-ins for datagram sockets.
+//!
+//! `sendmsg` takes its destination from memory, and is too common to trap. So a script never
+//! holds a datagram socket that can send: it gets one that goes nowhere, and when it connects
+//! that to a place it may use, one that goes to the broker.
+
+use std::fs::File;
+use std::io::Read;
+use std::num::NonZeroU32;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::socket::{self, UnixAddr};
+use rustix::net::{AddressFamily, Protocol, SendFlags, SocketFlags, SocketType, sockopt};
+
+use super::caller::Caller;
+use super::{Answer, Reply, dns, errno, in_background};
+use crate::sys;
+
+/// Above the kernel's default limit for one datagram on a Unix socket.
+const LARGEST_MESSAGE: usize = 256 << 10;
+
+fn socket_flags(requested: i32) -> SocketFlags {
+    SocketFlags::CLOEXEC | SocketFlags::from_bits_retain((requested & libc::SOCK_NONBLOCK) as u32)
+}
+
+pub fn open(family: i32, flags: i32, protocol: i32) -> nix::Result<OwnedFd> {
+    let family = AddressFamily::from_raw(family as u16);
+    let protocol = NonZeroU32::new(protocol as u32).map(Protocol::from_raw);
+    rustix::net::socket_with(family, SocketType::DGRAM, socket_flags(flags), protocol)
+        .map_err(errno)
+}
+
+/// A real UDP socket that sends and receives nothing. Programs use one to list interfaces and to
+/// ask for a route, so refusing it would be a false alarm.
+pub fn muted_udp(caller: &Caller, family: i32, flags: i32) -> nix::Result<OwnedFd> {
+    let socket = open(family, flags, 0)?;
+    sys::socket::mute(socket.as_fd())?;
+    caller.session.keep_muted(rustix::io::fcntl_dupfd_cloexec(&socket, 0).map_err(errno)?);
+    Ok(socket)
+}
+
+/// Two ends that keep message boundaries and, unlike a datagram pair, ignore any other address.
+fn pair(flags: i32) -> nix::Result<(OwnedFd, OwnedFd)> {
+    rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, socket_flags(flags), None)
+        .map_err(errno)
+}
+
+/// A Unix socket that the kernel will never connect, because it has been connected already.
+pub fn dead_end(flags: i32) -> nix::Result<OwnedFd> {
+    pair(flags).map(|(end, _closed)| end)
+}
+
+pub fn is_dead_end(socket: &OwnedFd) -> bool {
+    sockopt::socket_type(socket) == Ok(SocketType::SEQPACKET)
+        && socket::getpeername::<UnixAddr>(socket.as_raw_fd()).is_ok()
+}
+
+/// Connects a dead end to a granted datagram socket, such as `/dev/log`. Nothing comes back.
+pub fn relay(caller: &Caller, stand_in: &OwnedFd, to: &UnixAddr) -> Answer {
+    let real = open(libc::AF_UNIX, 0, 0)?;
+    socket::connect(real.as_raw_fd(), to)?;
+    intercept(caller, stand_in, move |_, message| {
+        let _ = rustix::net::send(&real, message, SendFlags::NOSIGNAL);
+        None
+    })
+}
+
+/// Connects a muted socket to the broker's own name server.
+pub fn answer_lookups(caller: &Caller, muted: &OwnedFd) -> Answer {
+    intercept(caller, muted, |caller, query| dns::answer(&caller.session, query))
+}
+
+/// Replaces the socket being connected with one whose messages go to `handle`.
+fn intercept(
+    caller: &Caller,
+    replaced: &OwnedFd,
+    handle: impl Fn(&Caller, &[u8]) -> Option<Vec<u8>> + Send + 'static,
+) -> Answer {
+    let (theirs, ours) = pair(0)?;
+    let flags = OFlag::from_bits_truncate(fcntl(replaced, FcntlArg::F_GETFL)?);
+    fcntl(&theirs, FcntlArg::F_SETFL(flags & OFlag::O_NONBLOCK))?;
+    in_background(caller, move |caller| {
+        let (mut ours, mut message) = (File::from(ours), vec![0; LARGEST_MESSAGE]);
+        while let Ok(length @ 1..) = ours.read(&mut message) {
+            if let Some(reply) = handle(caller, &message[..length]) {
+                let _ = rustix::net::send(&ours, &reply, SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
+            }
+        }
+    })?;
+    caller.replace_descriptor(caller.int(0), theirs.as_fd()).map(|()| Reply::Return(0))
+}

@@ -1,0 +1,33 @@
+//! The operating-system half of the dispatcher: processes, limits and the sandbox.
+//!
+//! ```text
+//! dispatcher ── runner ── script ── its children
+//! ```
+//!
+//! A *runner* is a long-lived process that runs one task at a time. It is a subreaper, so all of
+//! its descendants belong to that task, wherever they try to go. The dispatcher sends it a
+//! [`protocol::Launch`] with the script's pipes, reads those pipes itself, and gets a
+//! [`protocol::Ending`] once nothing of the task is left.
+//!
+//! A runner has up to three kinds of thread:
+//!
+//! - The main thread supervises: it reaps, measures, and stops the task.
+//! - A *spawner* carries a seccomp filter, installed once, which each script inherits from it.
+//! - A *broker* answers the calls that the filter cannot decide from registers alone.
+//!
+//! There is no async runtime here, and all unsafe code is in the [`sys`] module.
+
+#![deny(unsafe_code)]
+
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!("the sandbox supports Linux on x86-64 and aarch64");
+
+mod broker;
+pub mod protocol;
+pub mod runner;
+pub mod sandbox;
+#[allow(unsafe_code)]
+pub mod sys;
+pub mod tmpdir;
+pub mod tree;
+pub mod wire;

@@ -1,0 +1,152 @@
+//! What the dispatcher and a runner say to each other. Both are the same build, so none of this
+//! is a stable format.
+
+use std::ffi::{CString, OsString};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::sandbox::{Network, Refusal};
+
+/// The `argv[0]` that tells the binary to be a runner.
+pub const RUNNER_NAME: &str = "subagent-runner";
+
+/// The first message on a runner's socket.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Setup {
+    /// The runner's part of the dispatcher's scratch directory. It holds the tasks' `TMPDIR`.
+    pub slot: OsString,
+    /// The soft limit on descriptors that scripts get: the caller's, before it was raised.
+    pub descriptors: u64,
+}
+
+/// From the dispatcher to a runner.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Command {
+    /// Comes with stdin, stdout, stderr and, for a sandboxed task, its Landlock ruleset.
+    Launch(Box<Launch>),
+    /// Ignored when the task has ended in the meantime.
+    Stop(Stop),
+    /// Answers [`Report::Exited`]: whatever is still running may be killed now.
+    Release,
+}
+
+/// A fully resolved process to start.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Launch {
+    /// The file to execute.
+    pub program: CString,
+    /// Starting with `argv[0]`.
+    pub args: Vec<CString>,
+    /// `NAME=VALUE` entries.
+    pub env: Vec<CString>,
+    /// The working directory.
+    pub cwd: CString,
+    /// What the process tree may use.
+    pub limits: Limits,
+    /// Canonical paths that the task may write, besides its `TMPDIR`.
+    pub writable: Vec<OsString>,
+    /// `None` lifts the sandbox.
+    pub sandbox: Option<Confinement>,
+}
+
+/// The part of a sandbox that the filter and the broker enforce.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Confinement {
+    /// The Landlock ABI that the ruleset was built for. The filter covers what it lacks.
+    pub landlock_abi: u8,
+    /// Where the task may connect.
+    pub network: Network,
+    /// Canonical paths of Unix sockets or their directories, and abstract names after an `@`.
+    pub sockets: Vec<OsString>,
+}
+
+/// The limits that a runner enforces, each for the whole process tree.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Limits {
+    /// Wall clock time until SIGTERM.
+    pub timeout: Duration,
+    /// From SIGTERM to SIGKILL.
+    pub grace: Duration,
+    /// Resident bytes, shared pages counted once.
+    pub memory: u64,
+    /// User and system time, exited children included.
+    pub cpu_time: Option<Duration>,
+    /// Live processes, without threads.
+    pub processes: u32,
+    /// Bytes in any one file written.
+    pub max_file: u64,
+}
+
+/// A limit that a task exceeded, named as the task's field is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Limit {
+    /// Resident memory.
+    Memory,
+    /// CPU time.
+    CpuTime,
+    /// Live processes.
+    Processes,
+    /// Bytes on stdout and stderr together.
+    MaxOutput,
+    /// Bytes in one file.
+    MaxFile,
+    /// Bytes in the result.
+    MaxResult,
+}
+
+/// Why a task was stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stop {
+    /// It ran out of wall clock time.
+    Timeout,
+    /// It was silent for too long.
+    Stalled,
+    /// Somebody asked.
+    Cancelled,
+    /// It used too much of something.
+    Limit(Limit),
+}
+
+/// From a runner to the dispatcher.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    /// The first process has exited and others remain, which may hold the pipes open.
+    Exited,
+    /// Nothing of the task is left.
+    Ended(Ending),
+    /// The process could not be started, for this reason.
+    NotStarted(String),
+}
+
+/// How the first process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    /// By `exit`.
+    Code(i32),
+    /// By a signal, given by number.
+    Signal(i32),
+}
+
+/// All that a runner knows about a finished task.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ending {
+    /// `None` when not even SIGKILL ended the process in time, as on a dead network mount.
+    pub exit: Option<Exit>,
+    /// The first reason to stop the task, or a limit that it proved to have passed.
+    pub stop: Option<Stop>,
+    /// Leftover processes were killed before [`Command::Release`], so the pipes' closing says
+    /// nothing about the script.
+    pub drain_cut: bool,
+    /// Wall clock time of the first process.
+    pub elapsed: Duration,
+    /// CPU time of the tree.
+    pub cpu_time: Duration,
+    /// The most resident memory seen.
+    pub peak_bytes: u64,
+    /// What the broker refused, without repeats.
+    pub refusals: Vec<Refusal>,
+    /// Whether the runner and its `TMPDIR` are as good as new.
+    pub reusable: bool,
+}

@@ -1,0 +1,171 @@
+//! When to signal and when to stop waiting: a function from event to action, with no clock and no
+//! processes of its own.
+
+use std::time::Duration;
+
+use crate::protocol::{Limits, Stop};
+
+/// The dispatcher releases leftover processes after 200 ms. This is for one that is suspended.
+const DRAIN_BACKSTOP: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug)]
+pub enum Event {
+    /// The time from [`Lifecycle::deadline`] has come.
+    Deadline,
+    Stop(Stop),
+    /// The first process has exited, and others remain.
+    FirstExited,
+    /// No process remains.
+    AllExited,
+    /// The dispatcher has read all that it wants.
+    Released,
+    /// The dispatcher is gone.
+    Abandoned,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Wait,
+    /// Send SIGTERM to the tree.
+    Terminate,
+    /// Tell the dispatcher that the first process has exited.
+    AnnounceExit,
+    /// Kill whatever is left, and report.
+    Finish,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Running,
+    /// The task is over, and leftover processes may still flush its output.
+    Draining,
+    /// SIGTERM was sent, and the grace period runs.
+    Terminating,
+}
+
+/// Times are measured from the start of the task.
+#[derive(Debug)]
+pub struct Lifecycle {
+    phase: Phase,
+    deadline: Duration,
+    grace: Duration,
+    stop: Option<Stop>,
+    drain_cut: bool,
+}
+
+impl Lifecycle {
+    pub fn new(limits: &Limits) -> Self {
+        let (deadline, grace) = (limits.timeout, limits.grace);
+        Self { phase: Phase::Running, deadline, grace, stop: None, drain_cut: false }
+    }
+
+    pub fn deadline(&self) -> Duration {
+        self.deadline
+    }
+
+    /// The first reason for which the task was stopped.
+    pub fn stop(&self) -> Option<Stop> {
+        self.stop
+    }
+
+    pub fn drain_cut(&self) -> bool {
+        self.drain_cut
+    }
+
+    pub fn on(&mut self, event: Event, now: Duration) -> Action {
+        use Phase::{Draining, Running, Terminating};
+        match (self.phase, event) {
+            (_, Event::AllExited) => Action::Finish,
+            // A tree that is over a limit gets no grace in which to take more.
+            (_, Event::Stop(limit @ Stop::Limit(_))) => self.finish(limit),
+            (Running, Event::Deadline) => self.terminate(Stop::Timeout, now),
+            (Running, Event::Stop(reason)) => self.terminate(reason, now),
+            (Running, Event::FirstExited) => {
+                (self.phase, self.deadline) = (Draining, now + DRAIN_BACKSTOP);
+                Action::AnnounceExit
+            }
+            (Running, Event::Abandoned) => self.finish(Stop::Cancelled),
+            (Draining, Event::Released) => Action::Finish,
+            (Draining, Event::Deadline | Event::Abandoned) => {
+                self.drain_cut = true;
+                Action::Finish
+            }
+            (Terminating, Event::Deadline | Event::Abandoned) => Action::Finish,
+            (Draining | Terminating, Event::Stop(_) | Event::FirstExited)
+            | (Running | Terminating, Event::Released) => Action::Wait,
+        }
+    }
+
+    fn terminate(&mut self, reason: Stop, now: Duration) -> Action {
+        (self.phase, self.deadline) = (Phase::Terminating, now + self.grace);
+        self.stop = Some(reason);
+        Action::Terminate
+    }
+
+    fn finish(&mut self, reason: Stop) -> Action {
+        self.stop.get_or_insert(reason);
+        Action::Finish
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Action::*;
+    use super::Event::{Abandoned, AllExited, Deadline, FirstExited, Released};
+    use super::*;
+    use crate::protocol::Limit;
+
+    const MEMORY: Stop = Stop::Limit(Limit::Memory);
+
+    fn play(events: &[Event]) -> (Vec<Action>, Lifecycle) {
+        let mut lifecycle = Lifecycle::new(&Limits {
+            timeout: Duration::from_secs(30),
+            grace: Duration::from_secs(1),
+            memory: 1,
+            cpu_time: None,
+            processes: 1,
+            max_file: 1,
+        });
+        let now = Duration::from_secs(30);
+        (events.iter().map(|&event| lifecycle.on(event, now)).collect(), lifecycle)
+    }
+
+    #[test]
+    fn children_keep_their_grace_when_the_first_process_dies_at_once() {
+        let (actions, lifecycle) = play(&[Deadline, FirstExited, Deadline]);
+        assert_eq!(actions, [Terminate, Wait, Finish]);
+        assert_eq!(lifecycle.deadline(), Duration::from_secs(31));
+        assert_eq!(lifecycle.stop(), Some(Stop::Timeout));
+    }
+
+    #[test]
+    fn a_limit_ends_the_grace_but_the_first_reason_stands() {
+        let (actions, lifecycle) = play(&[Deadline, Event::Stop(MEMORY)]);
+        assert_eq!(actions, [Terminate, Finish]);
+        assert_eq!(lifecycle.stop(), Some(Stop::Timeout));
+    }
+
+    #[test]
+    fn a_cancellation_that_loses_the_race_changes_nothing() {
+        let (actions, lifecycle) = play(&[FirstExited, Event::Stop(Stop::Cancelled), Released]);
+        assert_eq!(actions, [AnnounceExit, Wait, Finish]);
+        assert_eq!((lifecycle.stop(), lifecycle.drain_cut()), (None, false));
+    }
+
+    #[test]
+    fn leftover_processes_are_still_held_to_the_limits() {
+        assert_eq!(play(&[FirstExited, Event::Stop(MEMORY)]).1.stop(), Some(MEMORY));
+    }
+
+    #[test]
+    fn a_drain_that_nobody_ends_is_cut_and_is_no_timeout() {
+        let (_, lifecycle) = play(&[FirstExited, Deadline]);
+        assert_eq!((lifecycle.stop(), lifecycle.drain_cut()), (None, true));
+    }
+
+    #[test]
+    fn an_abandoned_task_is_killed_without_grace() {
+        assert_eq!(play(&[Abandoned]).0, [Finish]);
+        assert_eq!(play(&[AllExited]).1.stop(), None);
+    }
+}

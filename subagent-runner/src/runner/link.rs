@@ -1,0 +1,77 @@
+//! All that a runner waits for: the dispatcher's messages, and signals.
+
+use std::io::{self, Stdin};
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use serde::de::DeserializeOwned;
+
+use crate::protocol::Report;
+use crate::wire::{Inbox, Outgoing};
+
+pub struct Link {
+    socket: Stdin,
+    inbox: Inbox,
+    signals: SignalFd,
+    closed: bool,
+}
+
+impl Link {
+    /// Blocks every signal, so call it before starting a thread.
+    pub fn new() -> io::Result<Self> {
+        SigSet::all().thread_set_mask()?;
+        let heard = [Signal::SIGCHLD, Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM];
+        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+        let signals = SignalFd::with_flags(&SigSet::from_iter(heard), flags)?;
+        Ok(Self { socket: io::stdin(), inbox: Inbox::default(), signals, closed: false })
+    }
+
+    /// Whether the dispatcher has gone, or a signal has asked the runner to exit.
+    pub fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    /// Sleeps until bytes arrive, a child changes state, or the time is up.
+    pub fn wait(&mut self, timeout: Option<Duration>) {
+        let mut sources = [self.signals.as_fd(), self.socket.as_fd()]
+            .map(|source| PollFd::new(source, PollFlags::POLLIN));
+        let watched = if self.closed { &mut sources[..1] } else { &mut sources[..] };
+        let polled = ppoll(watched, timeout.map(Into::into), None);
+        self.closed |= polled.is_err_and(|errno| errno != Errno::EINTR);
+        let [signalled, readable] = sources.map(|source| source.any().unwrap_or(true));
+        if signalled && let Ok(Some(signal)) = self.signals.read_signal() {
+            self.closed |= signal.ssi_signo != Signal::SIGCHLD as u32;
+        }
+        if readable {
+            self.closed |= self.inbox.fill(self.socket.as_fd()).is_err();
+        }
+    }
+
+    /// A message that has already arrived.
+    pub fn take<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        self.inbox.take()
+    }
+
+    pub fn take_fds(&mut self) -> Vec<OwnedFd> {
+        self.inbox.take_fds()
+    }
+
+    /// Waits for the next message.
+    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        while !self.closed {
+            if let Some(message) = self.take()? {
+                return Ok(message);
+            }
+            self.wait(None);
+        }
+        Err(io::ErrorKind::UnexpectedEof.into())
+    }
+
+    pub fn send(&self, report: &Report) -> io::Result<()> {
+        Outgoing::new(report, &[])?.send(self.socket.as_fd())
+    }
+}

@@ -1,0 +1,153 @@
+//! Measuring a task's process tree against its limits.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use nix::sys::time::TimeSpec;
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
+
+use crate::protocol::{Limit, Limits};
+use crate::sys::process::share_memory;
+use crate::tree::{self, Process};
+
+/// The time between two looks at a small tree. A task shorter than this is never polled.
+pub const INTERVAL: Duration = Duration::from_millis(20);
+/// A large tree is looked at less often, so that polling takes this fraction of a core at most.
+const BACK_OFF: u32 = 10;
+/// A walk can miss a process that is being adopted, so even a sleeping tree is walked this often.
+const WALK_EVERY: Duration = Duration::from_secs(1);
+/// `USER_HZ` is 100 on every supported architecture.
+const TICK: Duration = Duration::from_millis(10);
+
+pub struct Meter {
+    limits: Limits,
+    reaped_cpu: Duration,
+    polled_cpu: Duration,
+    peak_bytes: u64,
+    /// CPU clocks as they were just before the last walk.
+    clocks: Vec<(Pid, Option<TimeSpec>)>,
+    walked: Instant,
+    own_ticks: HashMap<Pid, u64>,
+    vanished_ticks: u64,
+}
+
+impl Meter {
+    pub fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            reaped_cpu: Duration::ZERO,
+            polled_cpu: Duration::ZERO,
+            peak_bytes: 0,
+            clocks: Vec::new(),
+            walked: Instant::now(),
+            own_ticks: HashMap::new(),
+            vanished_ticks: 0,
+        }
+    }
+
+    pub fn cpu_time(&self) -> Duration {
+        self.reaped_cpu.max(self.polled_cpu)
+    }
+
+    pub fn peak_bytes(&self) -> u64 {
+        self.peak_bytes
+    }
+
+    /// Adds the kernel's account of a reaped child, which misses nothing between polls.
+    pub fn add_reaped(&mut self, cpu_time: Duration, peak_bytes: u64) {
+        self.reaped_cpu += cpu_time;
+        self.peak_bytes = self.peak_bytes.max(peak_bytes);
+    }
+
+    /// The limit that the figures so far exceed.
+    pub fn exceeded(&self) -> Option<Limit> {
+        if self.peak_bytes > self.limits.memory {
+            Some(Limit::Memory)
+        } else if self.limits.cpu_time.is_some_and(|limit| self.cpu_time() > limit) {
+            Some(Limit::CpuTime)
+        } else {
+            None
+        }
+    }
+
+    /// Looks at the tree. Returns the time until the next look, or the limit exceeded.
+    pub fn poll(&mut self) -> Result<Duration, Limit> {
+        let started = Instant::now();
+        // Processes that have not run since the last walk have not grown or forked either.
+        let asleep = !self.clocks.is_empty()
+            && self.walked.elapsed() < WALK_EVERY
+            && self.clocks.iter().all(|&(pid, before)| cpu_clock(pid) == before);
+        if !asleep {
+            self.walk()?;
+        }
+        self.exceeded().map_or(Ok(INTERVAL.max(started.elapsed() * BACK_OFF).min(WALK_EVERY)), Err)
+    }
+
+    fn walk(&mut self) -> Result<(), Limit> {
+        self.walked = Instant::now();
+        self.clocks.clear();
+        let mut processes = tree::descendants(|pid| self.clocks.push((pid, cpu_clock(pid))));
+        self.count_cpu(&processes);
+        processes.retain(|process| process.live_thread.is_some());
+        if processes.len() > self.limits.processes as usize {
+            return Err(Limit::Processes);
+        }
+        self.count_memory(&processes);
+        Ok(())
+    }
+
+    fn count_cpu(&mut self, processes: &[Process]) {
+        let own: HashMap<Pid, u64> = processes.iter().map(|p| (p.pid, p.own_ticks)).collect();
+        let before = std::mem::replace(&mut self.own_ticks, own);
+        // A walk can miss a process that still runs, and it would be counted again later.
+        for (pid, ticks) in before {
+            if !self.own_ticks.contains_key(&pid) && Process::read(pid).is_none() {
+                self.vanished_ticks += ticks;
+            }
+        }
+        let time = |ticks: u64| TICK * u32::try_from(ticks).unwrap_or(u32::MAX);
+        let live: u64 = self.own_ticks.values().sum();
+        let waited_for: u64 = processes.iter().map(|process| process.reaped_ticks).sum();
+        // Both sums are lower bounds. The kernel's omits the children of a parent that ignores
+        // SIGCHLD, and ours omits those that came and went between two walks.
+        let by_the_kernel = self.reaped_cpu + time(live + waited_for);
+        let by_our_walks = time(live + self.vanished_ticks);
+        self.polled_cpu = self.polled_cpu.max(by_the_kernel).max(by_our_walks);
+    }
+
+    fn count_memory(&mut self, processes: &[Process]) {
+        let resident = || processes.iter().map(resident_bytes);
+        self.peak_bytes = self.peak_bytes.max(resident().max().unwrap_or(0));
+        // Summed RSS counts a shared page once per process, so it is only an upper bound. PSS
+        // costs a walk of the page tables, and is read when it could matter.
+        if resident().sum::<u64>() > self.peak_bytes {
+            let mut total = proportional_bytes(processes);
+            if total > self.limits.memory {
+                // Shares grow as processes exit, so one pass can count a page twice.
+                total = total.min(proportional_bytes(processes));
+            }
+            self.peak_bytes = self.peak_bytes.max(total);
+        }
+    }
+}
+
+fn cpu_clock(pid: Pid) -> Option<TimeSpec> {
+    clock_getcpuclockid(pid).and_then(|clock| clock.now()).ok()
+}
+
+fn resident_bytes(process: &Process) -> u64 {
+    process.resident_pages * rustix::param::page_size() as u64
+}
+
+fn proportional_bytes(processes: &[Process]) -> u64 {
+    let share = |process: &Process| {
+        let thread = process.live_thread.filter(|_| !share_memory(process.pid, process.parent))?;
+        match tree::proc_value(&format!("/proc/{thread}/smaps_rollup"), "Pss:") {
+            Some(kibibytes) => Some(kibibytes * 1024),
+            // It has exited, or it has made itself undumpable and forgoes the discount.
+            None => Process::read(process.pid).as_ref().map(resident_bytes),
+        }
+    };
+    processes.iter().filter_map(share).sum()
+}

@@ -1,0 +1,74 @@
+//! The runner process: set-up, then one task after another until its socket closes.
+
+mod lifecycle;
+mod link;
+mod meter;
+mod oversize;
+mod spawner;
+mod supervisor;
+
+use std::fs;
+use std::io;
+use std::path::Path;
+use std::process::ExitCode;
+
+use nix::sys::prctl;
+use nix::sys::resource::{Resource, setrlimit};
+use nix::unistd::setsid;
+
+use crate::protocol::{Command, Report, Setup};
+use crate::sys::process;
+use crate::tmpdir::{self, TmpDir};
+use link::Link;
+use spawner::Spawners;
+
+/// Makes the kernel's OOM killer prefer a script to the services that it checks.
+const OOM_SCORE_ADJUSTMENT: &str = "500";
+
+/// Serves the dispatcher on the socket that is stdin. Call it first thing in `main`.
+pub fn main() -> ExitCode {
+    match set_up_and_serve() {
+        Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => ExitCode::FAILURE,
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+fn set_up_and_serve() -> io::Result<()> {
+    // Signals meant for the dispatcher's terminal, group or name must leave the runner to clean up.
+    setsid()?;
+    prctl::set_name(c"subagent-runner")?;
+    prctl::set_child_subreaper(true)?;
+    let mut link = Link::new()?;
+    // The rest is inherited by scripts.
+    process::reset_signal_dispositions();
+    process::hide_inherited_descriptors()?;
+    setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
+    let _ = fs::write("/proc/self/oom_score_adj", OOM_SCORE_ADJUSTMENT);
+
+    let setup: Setup = link.receive()?;
+    let slot = Path::new(&setup.slot);
+    let scratch = slot.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    let held = tmpdir::hold(scratch)?;
+    let served = serve(&mut link, slot, setup.descriptors);
+    let _ = tmpdir::remove_tree(slot);
+    // If the dispatcher was killed, the last of its runners clears up after it.
+    drop(held);
+    tmpdir::remove_if_abandoned(scratch);
+    served
+}
+
+fn serve(link: &mut Link, slot: &Path, descriptors: u64) -> io::Result<()> {
+    let mut tmpdir = TmpDir::open(slot)?;
+    let mut spawners = Spawners::new(descriptors)?;
+    loop {
+        let Command::Launch(launch) = link.receive()? else { continue };
+        let report = match spawners.start(*launch, link.take_fds(), tmpdir.path()) {
+            Ok(task) => Report::Ended(supervisor::supervise(task, link, &mut tmpdir)),
+            Err(error) => {
+                supervisor::reap_failed_start(link);
+                Report::NotStarted(format!("{error:#}"))
+            }
+        };
+        link.send(&report)?;
+    }
+}

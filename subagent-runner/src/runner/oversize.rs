@@ -1,0 +1,44 @@
+//! Telling that a task ran into `max_file` when it did not die of it.
+//!
+//! Python and Node ignore SIGXFSZ, and a shell outlives the child that got it. So the kernel's
+//! limit is set one byte above `max_file`, and a file of exactly that size is the evidence.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+/// No task writes faster than this, so most are too short to need the search.
+const BYTES_PER_SECOND: f64 = 10e9;
+const MOST_ENTRIES: usize = 20_000;
+/// File times come from a clock that lags by up to a scheduler tick.
+const CLOCK_SLACK: Duration = Duration::from_millis(20);
+
+/// The `RLIMIT_FSIZE` that enforces `max_file`.
+pub fn kernel_limit(max_file: u64) -> u64 {
+    max_file.saturating_add(1)
+}
+
+/// Whether a file under `roots` was stopped at the limit during the last `elapsed`.
+pub fn found_under(roots: &[OsString], max_file: u64, elapsed: Duration) -> bool {
+    if roots.is_empty() || elapsed.as_secs_f64() * BYTES_PER_SECOND < max_file as f64 {
+        return false;
+    }
+    let since = SystemTime::now() - elapsed - CLOCK_SLACK;
+    let mut pending: Vec<PathBuf> = roots.iter().map(PathBuf::from).collect();
+    let mut budget = MOST_ENTRIES;
+    while let Some(path) = pending.pop() {
+        let Ok(metadata) = fs::symlink_metadata(&path) else { continue };
+        if metadata.is_dir() {
+            let before = pending.len();
+            let entries = fs::read_dir(&path).into_iter().flatten().flatten();
+            pending.extend(entries.take(budget).map(|entry| entry.path()));
+            budget -= pending.len() - before;
+        } else if metadata.len() == kernel_limit(max_file)
+            && metadata.modified().is_ok_and(|modified| modified >= since)
+        {
+            return true;
+        }
+    }
+    false
+}

@@ -1,0 +1,150 @@
+//! Watching one task from its start until nothing of it is left.
+
+use std::time::{Duration, Instant};
+
+use nix::unistd::{Pid, getpid};
+
+use super::lifecycle::{Action, Event, Lifecycle};
+use super::link::Link;
+use super::meter::{self, Meter};
+use super::oversize;
+use super::spawner::Started;
+use crate::protocol::{Command, Ending, Exit, Limit, Report, Stop};
+use crate::sys::process::{Wait, reap_any};
+use crate::tmpdir::TmpDir;
+use crate::tree;
+
+/// How long a process may take to die of SIGKILL before its runner is given up.
+const KILL_PATIENCE: Duration = Duration::from_secs(3);
+
+struct Supervisor<'a> {
+    link: &'a mut Link,
+    first: Pid,
+    started: Instant,
+    /// How and when the first process ended.
+    exit: Option<(Exit, Duration)>,
+    lifecycle: Lifecycle,
+    meter: Meter,
+    next_poll: Duration,
+}
+
+pub fn supervise(task: Started, link: &mut Link, tmpdir: &mut TmpDir) -> Ending {
+    let mut supervisor = Supervisor {
+        link,
+        first: task.pid,
+        started: task.at,
+        exit: None,
+        lifecycle: Lifecycle::new(&task.limits),
+        meter: Meter::new(task.limits),
+        next_poll: meter::INTERVAL,
+    };
+    supervisor.watch();
+    let all_dead = supervisor.kill_the_rest();
+    let Supervisor { exit, lifecycle, meter, .. } = supervisor;
+
+    let (refusals, broker_idle) = task.watch.map_or((Vec::new(), true), |watch| watch.finish());
+    let largest_file = tmpdir.reset();
+    let max_file = task.limits.max_file;
+    let file_too_large = || {
+        exit.is_some_and(|(exit, _)| exit == Exit::Signal(libc::SIGXFSZ))
+            || largest_file.as_ref().is_ok_and(|&bytes| bytes == oversize::kernel_limit(max_file))
+            || oversize::found_under(&task.writable, max_file, task.at.elapsed())
+    };
+    let passed = || meter.exceeded().or_else(|| file_too_large().then_some(Limit::MaxFile));
+    Ending {
+        exit: exit.map(|(exit, _)| exit),
+        stop: lifecycle.stop().or_else(|| passed().map(Stop::Limit)),
+        drain_cut: lifecycle.drain_cut(),
+        elapsed: exit.map_or_else(|| task.at.elapsed(), |(_, elapsed)| elapsed),
+        cpu_time: meter.cpu_time(),
+        peak_bytes: meter.peak_bytes(),
+        refusals,
+        reusable: all_dead && broker_idle && largest_file.is_ok(),
+    }
+}
+
+/// Collects a child that exited before `execve`, so that the next task starts with none.
+pub fn reap_failed_start(link: &mut Link) {
+    loop {
+        match reap_any() {
+            Wait::NoChildren => return,
+            Wait::StillRunning => link.wait(Some(meter::INTERVAL)),
+            Wait::Reaped { .. } => {}
+        }
+    }
+}
+
+impl Supervisor<'_> {
+    fn watch(&mut self) {
+        loop {
+            let event = self.next_event();
+            match self.lifecycle.on(event, self.started.elapsed()) {
+                Action::Wait => {}
+                Action::Terminate => tree::terminate_descendants(),
+                // A dispatcher that has gone is noticed on the next read.
+                Action::AnnounceExit => drop(self.link.send(&Report::Exited)),
+                Action::Finish => return,
+            }
+        }
+    }
+
+    fn next_event(&mut self) -> Event {
+        loop {
+            match self.link.take() {
+                Ok(Some(Command::Stop(reason))) => return Event::Stop(reason),
+                Ok(Some(Command::Release)) => return Event::Released,
+                Ok(None) if !self.link.is_closed() => {}
+                _ => return Event::Abandoned,
+            }
+            let wake = self.lifecycle.deadline().min(self.next_poll);
+            self.link.wait(Some(wake.saturating_sub(self.started.elapsed())));
+
+            let was_running = self.exit.is_none();
+            if !self.reap() {
+                return Event::AllExited;
+            }
+            if was_running && self.exit.is_some() {
+                return Event::FirstExited;
+            }
+            let now = self.started.elapsed();
+            if now >= self.lifecycle.deadline() {
+                return Event::Deadline;
+            }
+            if now >= self.next_poll {
+                match self.meter.poll() {
+                    Ok(pause) => self.next_poll = self.started.elapsed() + pause,
+                    Err(limit) => return Event::Stop(Stop::Limit(limit)),
+                }
+            }
+        }
+    }
+
+    /// Reaps the children that have ended. Returns whether any is left.
+    fn reap(&mut self) -> bool {
+        loop {
+            match reap_any() {
+                Wait::Reaped { pid, exit, cpu_time, peak_bytes } => {
+                    self.meter.add_reaped(cpu_time, peak_bytes);
+                    if pid == self.first {
+                        self.exit.get_or_insert((exit, self.started.elapsed()));
+                    }
+                }
+                Wait::StillRunning => return true,
+                Wait::NoChildren => return false,
+            }
+        }
+    }
+
+    /// Kills children until there are none: each round's orphans become the next round's children.
+    fn kill_the_rest(&mut self) -> bool {
+        let began = Instant::now();
+        while self.reap() {
+            if began.elapsed() > KILL_PATIENCE {
+                return false;
+            }
+            tree::children(getpid()).into_iter().for_each(tree::kill_child);
+            self.link.wait(Some(meter::INTERVAL));
+        }
+        true
+    }
+}

@@ -1,0 +1,63 @@
+//! The sandbox: Landlock for paths and signals, seccomp for the rest, and no namespaces.
+//!
+//! Namespaces are closed to ordinary users on stock Ubuntu 24.04 and in default Docker, and they
+//! would make `ps`, `df` and `ss` describe a machine that is not the one being checked.
+//!
+//! The dispatcher turns a task's [`Grants`] into [`Access`] through a [`Policy`], and that into a
+//! Landlock ruleset, which it hands to the runner. The runner adds the filter and the broker.
+
+mod access;
+mod bpf;
+mod etc;
+mod filter;
+mod hidden;
+mod network;
+mod policy;
+mod refusal;
+mod support;
+mod syscall_table;
+
+use std::os::fd::OwnedFd;
+
+pub use access::Access;
+use anyhow::{Context, Result};
+pub(crate) use filter::Variant;
+pub use hidden::{DEFAULT_TEMP_ROOT, SCRATCH_PREFIX};
+pub use network::{Destination, Host, Network};
+use nix::errno::Errno;
+pub use policy::{Grants, Policy, ReadBase};
+pub use refusal::{Refusal, Remedy};
+use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
+pub use support::{Brokering, landlock_abi, probe_brokering};
+
+use crate::sys;
+
+/// Gives up the calling thread's privileges and puts it under the filter, for good. Returns how
+/// much can be brokered here, and the listener if anything can.
+pub(crate) fn confine_thread(variant: Variant) -> Result<(Brokering, Option<OwnedFd>)> {
+    // Without this, `execve` would hand root its capabilities back.
+    nix::sys::prctl::set_no_new_privs().context("no_new_privs")?;
+    keep_only(CapabilitySet::DAC_READ_SEARCH).context("dropping capabilities")?;
+    let install = |brokering| {
+        let program = filter::program(variant, brokering, &filter::NATIVE);
+        let listener = sys::install_filter(&program, brokering != Brokering::None)?;
+        Ok((brokering, listener))
+    };
+    match install(Brokering::allowed_by_ptrace_rules()) {
+        // A chain of filters has room for one listener, and an outer sandbox has taken it.
+        Err(Errno::EBUSY) => install(Brokering::None),
+        installed => installed,
+    }
+    .context("seccomp")
+}
+
+/// Drops the calling thread's capabilities, except those of `kept` that it has.
+pub(crate) fn keep_only(kept: CapabilitySet) -> rustix::io::Result<()> {
+    let held = capabilities(None)?;
+    let reduced = CapabilitySets {
+        effective: held.effective & kept,
+        permitted: held.permitted & kept,
+        inheritable: held.inheritable & kept,
+    };
+    set_capabilities(None, reduced)
+}

@@ -1,0 +1,125 @@
+//! Where a task may connect.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// A task's network grant.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Network {
+    /// TCP connections to these destinations, and nothing else. The list may be empty.
+    Only(Vec<Destination>),
+    /// TCP and UDP, in and out.
+    Open,
+}
+
+/// `HOST[:PORT]`, with an IPv6 address in brackets when a port follows.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Destination {
+    /// The host.
+    pub host: Host,
+    /// `None` is every port.
+    pub port: Option<u16>,
+}
+
+/// The host of a [`Destination`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Host {
+    /// An address; never an IPv4-mapped one.
+    Address(IpAddr),
+    /// A name in lower case, without a final dot.
+    Name(String),
+}
+
+impl FromStr for Host {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let bracketed = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+        if let Ok(address) = bracketed.unwrap_or(text).parse::<IpAddr>() {
+            return Ok(Self::Address(address.to_canonical()));
+        }
+        let name = text.strip_suffix('.').unwrap_or(text);
+        let is_label = |label: &str| {
+            !label.is_empty()
+                && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        };
+        // All digits and dots is a mistyped address, or a port without its host.
+        let is_numeric = name.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+        if name.split('.').all(is_label) && !is_numeric {
+            Ok(Self::Name(name.to_ascii_lowercase()))
+        } else {
+            Err(())
+        }
+    }
+}
+
+impl FromStr for Destination {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = |text: &str| {
+            if let Ok(host) = text.parse() {
+                return Some(Self { host, port: None });
+            }
+            let (host, port) = text.rsplit_once(':')?;
+            let port = port.parse().ok().filter(|&port| port != 0)?;
+            let needs_brackets = host.parse::<Ipv6Addr>().is_ok();
+            (!needs_brackets).then_some(Self { host: host.parse().ok()?, port: Some(port) })
+        };
+        parse(text.trim()).ok_or_else(|| {
+            format!("`{text}` is not HOST or HOST:PORT, such as example.com:443 or [::1]:80")
+        })
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.host {
+            Host::Address(IpAddr::V6(address)) => write!(out, "[{address}]")?,
+            Host::Address(address) => write!(out, "{address}")?,
+            Host::Name(name) => out.write_str(name)?,
+        }
+        self.port.map_or(Ok(()), |port| write!(out, ":{port}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn spellings_of_one_destination_agree() {
+        for (written, meant) in [
+            ("Example.COM.:443", "example.com:443"),
+            ("::1", "[::1]"),
+            ("[::ffff:10.0.0.1]:80", "10.0.0.1:80"),
+            (" db ", "db"),
+        ] {
+            assert_eq!(written.parse::<Destination>().unwrap().to_string(), meant);
+        }
+    }
+
+    #[test]
+    fn what_is_no_destination_is_refused() {
+        for text in ["", "443", "https://a.b", "a:0", "a:65536", "*.a.b", "10.0.0.0/8", "1.2.3"] {
+            assert!(text.parse::<Destination>().is_err(), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn what_parses_prints_as_itself(text in r"\[?[a-f0-9:.]{1,12}\]?(:[0-9]{1,5})?") {
+            if let Ok(destination) = text.parse::<Destination>() {
+                prop_assert_eq!(destination.to_string().parse(), Ok(destination));
+            }
+        }
+    }
+}

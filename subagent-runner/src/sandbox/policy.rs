@@ -1,0 +1,160 @@
+//! From a task's grants to the paths that it may read and write.
+//!
+//! Landlock can only allow, and a rule covers everything below its path. So "all of `/` except
+//! the homes" becomes a rule for each sibling on the way down to a hidden place.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::access::{Access, Anchor};
+use super::etc;
+use super::hidden::{Cover, Hidden};
+
+const SYSTEM_DIRECTORIES: &str =
+    "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /opt /snap /nix/store /gnu/store /proc /sys";
+
+/// A change of mode deep in `/etc` alters no directory that we watch, so it takes this long to
+/// be noticed.
+const BASE_LIFETIME: Duration = Duration::from_secs(1);
+
+/// What a task may read before any grant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReadBase {
+    /// All that the caller can read, except homes, secrets and devices.
+    Machine,
+    /// System directories and the public part of `/etc`.
+    Workspace,
+}
+
+/// The paths that a task asks for. All are canonical.
+#[derive(Debug)]
+pub struct Grants {
+    /// Where reading starts.
+    pub base: ReadBase,
+    /// Paths that come with the task, such as its working directory. They open no whole home and
+    /// nothing secret.
+    pub implied: Vec<PathBuf>,
+    /// Files that the task names, such as its script. They open even in a secret place.
+    pub named: Vec<PathBuf>,
+    /// Explicit grants to read.
+    pub read: Vec<PathBuf>,
+    /// Explicit grants to read and write.
+    pub write: Vec<PathBuf>,
+}
+
+/// The rules that all tasks with one [`ReadBase`] share.
+#[derive(Debug)]
+pub(super) struct Base {
+    pub readable: HashSet<OsString>,
+    /// The directories that are covered piecemeal. Rules bind to inodes, so when an entry of one
+    /// is added or replaced, as by log rotation, the rules are out of date.
+    witnesses: Vec<(PathBuf, Option<(i64, i64)>)>,
+    made: Instant,
+}
+
+impl Base {
+    pub fn covers(&self, path: &Path) -> bool {
+        path.ancestors().any(|ancestor| self.readable.contains(ancestor.as_os_str()))
+    }
+
+    fn is_current(&self) -> bool {
+        self.made.elapsed() < BASE_LIFETIME
+            && self.witnesses.iter().all(|(directory, stamp)| changed_at(directory) == *stamp)
+    }
+}
+
+fn changed_at(directory: &Path) -> Option<(i64, i64)> {
+    fs::metadata(directory).ok().map(|metadata| (metadata.ctime(), metadata.ctime_nsec()))
+}
+
+/// Knows what is hidden on this machine, and keeps the rules that tasks share.
+pub struct Policy {
+    hidden: Hidden,
+    bases: [Mutex<Option<Arc<Base>>>; 2],
+}
+
+impl Policy {
+    /// `temp_root` is the canonical directory that holds this dispatcher's scratch directory, and
+    /// `state` is where it keeps logs and jobs.
+    pub fn new(temp_root: &Path, state: Option<&Path>) -> Self {
+        Self { hidden: Hidden::new(temp_root, state), bases: Default::default() }
+    }
+
+    /// What a task with these grants may read and write, as the file system is now.
+    pub fn access(&self, grants: &Grants) -> Access {
+        let base = self.base(grants.base);
+        let mut read = Vec::new();
+        for path in grants.implied.iter().filter(|path| !base.covers(path)) {
+            let is_secret = self.hidden.cover(path) >= Some(Cover::Secret);
+            if !is_secret && !self.hidden.is_too_wide(path) {
+                self.open_around(path, Cover::Private, &mut read, &mut Vec::new());
+            }
+        }
+        let is_ours = |path: &&PathBuf| self.hidden.cover(path) == Some(Cover::Own);
+        read.extend(grants.named.iter().filter(|path| !is_ours(path)).cloned());
+        for path in &grants.read {
+            self.open_around(path, Cover::Own, &mut read, &mut Vec::new());
+        }
+        // Sorted, a directory comes just before all that it makes redundant.
+        read.retain(|path| !base.covers(path));
+        read.sort_unstable();
+        read.dedup_by(|path, kept| path.starts_with(kept));
+        let anchors = |paths: Vec<PathBuf>| paths.into_iter().filter_map(Anchor::at).collect();
+        Access { read: anchors(read), write: anchors(grants.write.clone()), base }
+    }
+
+    fn base(&self, kind: ReadBase) -> Arc<Base> {
+        let mut kept = self.bases[kind as usize].lock().unwrap_or_else(PoisonError::into_inner);
+        match &*kept {
+            Some(base) if base.is_current() => Arc::clone(base),
+            _ => Arc::clone(kept.insert(Arc::new(self.survey(kind)))),
+        }
+    }
+
+    fn survey(&self, kind: ReadBase) -> Base {
+        let etc::Survey { public: mut readable, mixed, linked_files } = etc::survey();
+        let mut witnesses = mixed.into_iter().map(witness).collect();
+        let roots = match kind {
+            ReadBase::Machine => "/",
+            ReadBase::Workspace => SYSTEM_DIRECTORIES,
+        };
+        for root in roots.split_whitespace().flat_map(fs::canonicalize) {
+            self.open_around(&root, Cover::Private, &mut readable, &mut witnesses);
+        }
+        readable.extend(linked_files.into_iter().filter(|file| self.hidden.cover(file).is_none()));
+        let readable = readable.into_iter().map(PathBuf::into_os_string).collect();
+        Base { readable, witnesses, made: Instant::now() }
+    }
+
+    /// Adds to `open` what covers `path`, except for places below it that are hidden at least as
+    /// firmly as `least`.
+    fn open_around(
+        &self,
+        path: &Path,
+        least: Cover,
+        open: &mut Vec<PathBuf>,
+        witnesses: &mut Vec<(PathBuf, Option<(i64, i64)>)>,
+    ) {
+        if !self.hidden.lies_below(path, least) {
+            return open.push(path.to_owned());
+        }
+        witnesses.push(witness(path.to_owned()));
+        for entry in fs::read_dir(path).into_iter().flatten().flatten() {
+            // A link is followed before rules apply, so only its target's place matters.
+            let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
+            if !is_link && !self.hidden.is_place(&entry.path(), least) {
+                self.open_around(&entry.path(), least, open, witnesses);
+            }
+        }
+    }
+}
+
+fn witness(directory: PathBuf) -> (PathBuf, Option<(i64, i64)>) {
+    let stamp = changed_at(&directory);
+    (directory, stamp)
+}

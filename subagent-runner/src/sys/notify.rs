@@ -1,0 +1,81 @@
+//! The seccomp user notification interface; see seccomp_unotify(2).
+
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+
+use nix::errno::Errno;
+
+/// The descriptor on which a filter's trapped calls arrive.
+pub struct Listener(OwnedFd);
+
+impl Listener {
+    pub fn new(fd: OwnedFd) -> Self {
+        const SYNC_WAKE_UP: libc::c_ulong = 1;
+        // Caller and broker take turns, so they may as well share a CPU. Before Linux 6.6 this
+        // fails, and calls are only slower.
+        // SAFETY: the request takes its flags by value.
+        unsafe { libc::ioctl(fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+        Self(fd)
+    }
+
+    /// Waits for the next trapped call.
+    pub fn receive(&self) -> nix::Result<libc::seccomp_notif> {
+        let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
+        let mut call = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
+        // SAFETY: the request fills in a `seccomp_notif`.
+        let received =
+            unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) };
+        Errno::result(received).map(|_| call)
+    }
+
+    /// Succeeds while the call is still waiting, which proves that its pid has not been reused.
+    pub fn check_waiting(&self, id: u64) -> nix::Result<()> {
+        // SAFETY: the request reads a `u64`.
+        let valid =
+            unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &id) };
+        Errno::result(valid).map(drop)
+    }
+
+    /// Ends the call with this result.
+    pub fn finish(&self, id: u64, result: nix::Result<i64>) -> nix::Result<()> {
+        let error = result.err().map_or(0, |errno| -(errno as i32));
+        self.send(libc::seccomp_notif_resp { id, val: result.unwrap_or(0), error, flags: 0 })
+    }
+
+    /// Lets the kernel carry out the call.
+    pub fn resume(&self, id: u64) -> nix::Result<()> {
+        let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+        self.send(libc::seccomp_notif_resp { id, val: 0, error: 0, flags })
+    }
+
+    fn send(&self, response: libc::seccomp_notif_resp) -> nix::Result<()> {
+        // SAFETY: the request reads a `seccomp_notif_resp`.
+        let sent =
+            unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &response) };
+        Errno::result(sent).map(drop)
+    }
+
+    /// Gives the caller a copy of `fd`: in the place of its descriptor `replacing`, or else as a
+    /// new one that is the result of its call.
+    pub fn give(
+        &self,
+        id: u64,
+        fd: BorrowedFd<'_>,
+        replacing: Option<RawFd>,
+        close_on_exec: bool,
+    ) -> nix::Result<()> {
+        let request = libc::seccomp_notif_addfd {
+            id,
+            flags: match replacing {
+                Some(_) => libc::SECCOMP_ADDFD_FLAG_SETFD as u32,
+                None => libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            },
+            srcfd: fd.as_raw_fd() as u32,
+            newfd: replacing.unwrap_or(0) as u32,
+            newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+        };
+        // SAFETY: the request reads a `seccomp_notif_addfd`.
+        let added =
+            unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &request) };
+        Errno::result(added).map(drop)
+    }
+}

@@ -1,0 +1,110 @@
+//! Reaping, signal dispositions and other per-process state.
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::signal::Signal;
+use nix::unistd::{Pid, pipe2};
+
+use crate::protocol::Exit;
+
+/// What `wait4` had to say.
+pub enum Wait {
+    /// A child ended. Its figures include those of the children that it reaped itself.
+    Reaped {
+        pid: Pid,
+        exit: Exit,
+        cpu_time: Duration,
+        peak_bytes: u64,
+    },
+    StillRunning,
+    NoChildren,
+}
+
+/// Reaps one child that has ended, without blocking.
+pub fn reap_any() -> Wait {
+    let mut status = 0;
+    let mut usage = libc::rusage::default();
+    // SAFETY: both pointers are to live values of the types that the call fills in.
+    let pid = unsafe { libc::wait4(-1, &mut status, libc::WNOHANG | libc::__WALL, &mut usage) };
+    let duration = |time: libc::timeval| {
+        Duration::from_secs(time.tv_sec as u64) + Duration::from_micros(time.tv_usec as u64)
+    };
+    match pid {
+        -1 => Wait::NoChildren,
+        0 => Wait::StillRunning,
+        // A stop is reported only for a child that made itself our tracee.
+        _ if libc::WIFSTOPPED(status) => Wait::StillRunning,
+        _ => Wait::Reaped {
+            pid: Pid::from_raw(pid),
+            exit: if libc::WIFSIGNALED(status) {
+                Exit::Signal(libc::WTERMSIG(status))
+            } else {
+                Exit::Code(libc::WEXITSTATUS(status))
+            },
+            cpu_time: duration(usage.ru_utime) + duration(usage.ru_stime),
+            peak_bytes: usage.ru_maxrss as u64 * 1024,
+        },
+    }
+}
+
+/// Whether two processes have one address space, as a `vfork` child and its parent do.
+pub fn share_memory(one: Pid, other: Pid) -> bool {
+    const KCMP_VM: libc::c_int = 1;
+    // SAFETY: the call takes integers only.
+    unsafe { libc::syscall(libc::SYS_kcmp, one.as_raw(), other.as_raw(), KCMP_VM, 0, 0) == 0 }
+}
+
+/// Whether this process ignores `signal`, as it does SIGHUP under `nohup`.
+pub fn is_ignored(signal: Signal) -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: a null new action changes nothing, and the old one is written to valid memory.
+    unsafe { libc::sigaction(signal as libc::c_int, std::ptr::null(), action.as_mut_ptr()) };
+    // SAFETY: all zeroes is a valid `sigaction`, and so is whatever the call wrote.
+    unsafe { action.assume_init() }.sa_sigaction == libc::SIG_IGN
+}
+
+/// Forgets every handler and every inherited `SIG_IGN`, so that scripts start with neither.
+pub fn reset_signal_dispositions() {
+    for number in 1..=libc::SIGRTMAX() {
+        // SAFETY: SIG_DFL runs no code of ours. Numbers that cannot be changed just fail.
+        unsafe { libc::signal(number, libc::SIG_DFL) };
+    }
+}
+
+/// Keeps whatever descriptors the caller leaked to this process from reaching a script.
+pub fn hide_inherited_descriptors() -> std::io::Result<()> {
+    for entry in std::fs::read_dir("/proc/self/fd")? {
+        if let Some(fd @ 3..) = entry?.file_name().to_str().and_then(|fd| fd.parse().ok()) {
+            // SAFETY: the flag changes nothing until `execve`, whoever owns the descriptor.
+            unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
+        }
+    }
+    Ok(())
+}
+
+/// A pipe that has the kernel SIGKILL a process group when this process dies, even by SIGKILL.
+///
+/// Closing one end signals the owner of the other. Either may close first, so both are armed.
+/// Each script makes its own group the owner as it starts.
+pub struct DeadMansSwitch([OwnedFd; 2]);
+
+impl DeadMansSwitch {
+    pub fn new() -> nix::Result<Self> {
+        const F_SETSIG: libc::c_int = 10;
+        let ends: [OwnedFd; 2] = pipe2(OFlag::O_CLOEXEC)?.into();
+        for end in &ends {
+            // SAFETY: the command takes an integer, and `end` is open.
+            Errno::result(unsafe { libc::fcntl(end.as_raw_fd(), F_SETSIG, libc::SIGKILL) })?;
+            fcntl(end, FcntlArg::F_SETFL(OFlag::O_ASYNC))?;
+        }
+        Ok(Self(ends))
+    }
+
+    pub(super) fn ends(&self) -> [RawFd; 2] {
+        self.0.each_ref().map(AsRawFd::as_raw_fd)
+    }
+}

@@ -1,0 +1,112 @@
+//! Starting a script without copying the runner's address space.
+//!
+//! `std::process::Command` makes a full `fork` as soon as it has work to do before `exec`, and
+//! entering a Landlock domain is such work.
+
+use std::convert::Infallible;
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use nix::errno::Errno;
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, setsid};
+
+use super::process::DeadMansSwitch;
+
+const STACK_BYTES: usize = 64 << 10;
+
+/// Everything the child needs, resolved in advance: it may not allocate.
+pub struct Exec<'a> {
+    pub program: &'a CStr,
+    pub args: &'a [CString],
+    pub env: &'a [CString],
+    pub cwd: &'a CStr,
+    /// None of them may be 0, 1 or 2.
+    pub stdio: [BorrowedFd<'a>; 3],
+    /// Resource, soft limit, hard limit.
+    pub rlimits: &'a [(Resource, u64, u64)],
+    pub ruleset: Option<BorrowedFd<'a>>,
+    pub switch: &'a DeadMansSwitch,
+}
+
+/// The step at which a start failed.
+#[derive(Clone, Copy, Debug)]
+pub enum Step {
+    Clone,
+    Prepare,
+    EnterDirectory,
+    EnterSandbox,
+    Execute,
+}
+
+struct Shared<'a> {
+    exec: &'a Exec<'a>,
+    argv: Vec<*const c_char>,
+    envp: Vec<*const c_char>,
+    failure: Option<(Step, Errno)>,
+}
+
+/// Starts the process as the leader of a new session. A child that failed is left to be reaped.
+///
+/// The process must have no signal handlers, since one would run on the memory that the child
+/// shares with it: see `reset_signal_dispositions`.
+pub fn spawn(exec: &Exec<'_>) -> Result<Pid, (Step, Errno)> {
+    let pointers = |strings: &[CString]| {
+        strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect()
+    };
+    let mut shared =
+        Shared { exec, argv: pointers(exec.args), envp: pointers(exec.env), failure: None };
+    let mut stack = [MaybeUninit::<u128>::uninit(); STACK_BYTES / size_of::<u128>()];
+    let top = stack.as_mut_ptr_range().end.cast();
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: CLONE_VFORK suspends this thread until the child has executed or exited, so `stack`
+    // and `shared` outlive its use of them and have no other user. The child takes no lock and
+    // does not allocate, so it cannot disturb the threads that keep running.
+    let pid = unsafe { libc::clone(child, top, flags, (&raw mut shared).cast()) };
+    let pid = Errno::result(pid).map_err(|errno| (Step::Clone, errno))?;
+    shared.failure.map_or(Ok(Pid::from_raw(pid)), Err)
+}
+
+extern "C" fn child(shared: *mut c_void) -> c_int {
+    // SAFETY: `spawn` passes its own `Shared`, and is suspended while this runs.
+    let shared = unsafe { &mut *shared.cast::<Shared<'_>>() };
+    shared.failure = become_script(shared).err();
+    127
+}
+
+fn become_script(shared: &Shared<'_>) -> Result<Infallible, (Step, Errno)> {
+    let exec = shared.exec;
+    prepare(exec).map_err(|errno| (Step::Prepare, errno))?;
+    // SAFETY: `cwd` is a C string.
+    Errno::result(unsafe { libc::chdir(exec.cwd.as_ptr()) })
+        .map_err(|errno| (Step::EnterDirectory, errno))?;
+    if let Some(ruleset) = exec.ruleset {
+        // SAFETY: the call takes integers only.
+        let entered =
+            unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) };
+        Errno::result(entered).map_err(|errno| (Step::EnterSandbox, errno))?;
+    }
+    // SAFETY: the path is a C string, and both arrays hold C strings and end with a null pointer.
+    unsafe { libc::execve(exec.program.as_ptr(), shared.argv.as_ptr(), shared.envp.as_ptr()) };
+    Err((Step::Execute, Errno::last()))
+}
+
+fn prepare(exec: &Exec<'_>) -> nix::Result<()> {
+    // In a session of its own, the script can join no process group but its descendants'.
+    let group = setsid()?;
+    set_pdeathsig(Signal::SIGKILL)?;
+    for end in exec.switch.ends() {
+        // SAFETY: the command takes an integer, and the switch keeps `end` open.
+        Errno::result(unsafe { libc::fcntl(end, libc::F_SETOWN, -group.as_raw()) })?;
+    }
+    dup2_stdin(exec.stdio[0])?;
+    dup2_stdout(exec.stdio[1])?;
+    dup2_stderr(exec.stdio[2])?;
+    for &(resource, soft, hard) in exec.rlimits {
+        setrlimit(resource, soft, hard)?;
+    }
+    SigSet::empty().thread_set_mask()
+}

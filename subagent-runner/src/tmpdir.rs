@@ -1,0 +1,137 @@
+//! A slot's private `TMPDIR`, and removing whatever a script built in it.
+
+use std::ffi::{CStr, CString};
+use std::fs::{self, File, FileTimes};
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use rustix::fs::{
+    AtFlags, Dir, FileType, Mode, OFlags, chmodat, openat, renameat, statat, unlinkat,
+};
+
+/// The name of the `TMPDIR` inside a slot's directory.
+pub const NAME: &str = "tmp";
+
+/// One directory serves every task of a slot, because Landlock rules bind to its inode.
+pub(crate) struct TmpDir {
+    path: PathBuf,
+    dir: File,
+    pristine: fs::Metadata,
+}
+
+impl TmpDir {
+    pub fn open(slot: &Path) -> io::Result<Self> {
+        let path = slot.join(NAME);
+        let dir = open_directory(&path)?;
+        Ok(Self { pristine: dir.metadata()?, path, dir })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Makes the directory as it was when new. Returns the size of the largest file it held, or an
+    /// error if a later task could tell that it has been used.
+    pub fn reset(&mut self) -> io::Result<u64> {
+        let identity = |of: &fs::Metadata| (of.dev(), of.ino(), of.uid(), of.gid(), of.size());
+        let times = |of: &fs::Metadata| (of.modified().ok(), of.ctime(), of.ctime_nsec());
+        let now = fs::symlink_metadata(&self.path)?;
+        let untouched = identity(&now) == identity(&self.pristine)
+            && now.mode() == self.pristine.mode()
+            && times(&now) == times(&self.pristine)
+            // Timestamps can be as coarse as a scheduler tick, which is longer than a task.
+            && names_in(self.dir.as_fd())?.is_empty();
+        if untouched {
+            return Ok(0);
+        }
+        self.dir.set_permissions(fs::Permissions::from_mode(0o700))?;
+        let largest = empty(self.dir.as_fd())?;
+        let now = SystemTime::now();
+        self.dir.set_times(FileTimes::new().set_accessed(now).set_modified(now))?;
+        let before = std::mem::replace(&mut self.pristine, fs::symlink_metadata(&self.path)?);
+        if identity(&before) == identity(&self.pristine) {
+            Ok(largest)
+        } else {
+            Err(io::Error::other("the directory was replaced or has grown"))
+        }
+    }
+}
+
+/// Marks a scratch directory as in use for as long as the result is open.
+pub fn hold(scratch: &Path) -> io::Result<File> {
+    let directory = open_directory(scratch)?;
+    directory.lock_shared()?;
+    Ok(directory)
+}
+
+/// Removes a scratch directory of this user's that no process holds.
+pub fn remove_if_abandoned(scratch: &Path) {
+    if let Ok(directory) = open_directory(scratch)
+        && directory.metadata().is_ok_and(|of| of.uid() == rustix::process::geteuid().as_raw())
+        && directory.try_lock().is_ok()
+    {
+        let _ = remove_tree(scratch);
+    }
+}
+
+/// Opens a directory, but not a link to one.
+fn open_directory(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(path)
+}
+
+/// Removes a directory of ours, whatever its depth and the modes inside it.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    fs::remove_dir_all(path).or_else(|_| {
+        empty(open_directory(path)?.as_fd())?;
+        fs::remove_dir(path)
+    })
+}
+
+/// Empties `top`, and returns the size of the largest file in it.
+///
+/// Each directory is moved up into `top` before it is entered, so depth costs neither stack nor
+/// descriptors, and a mount point, which cannot be moved, is never entered.
+fn empty(top: BorrowedFd<'_>) -> io::Result<u64> {
+    let mut largest = 0;
+    let mut hoisted: Vec<CString> = Vec::new();
+    let mut fresh_name = RandomState::new().hash_one(()) >> 1;
+    let mut clear = |dir: BorrowedFd<'_>, hoisted: &mut Vec<CString>| -> io::Result<()> {
+        for name in names_in(dir)? {
+            let stat = statat(dir, &name, AtFlags::SYMLINK_NOFOLLOW)?;
+            if FileType::from_raw_mode(stat.st_mode) == FileType::Directory {
+                fresh_name += 1;
+                let new_name = CString::new(fresh_name.to_string())?;
+                chmodat(dir, &name, Mode::RWXU, AtFlags::empty())?;
+                renameat(dir, &name, top, &new_name)?;
+                hoisted.push(new_name);
+            } else {
+                largest = largest.max(stat.st_size as u64);
+                unlinkat(dir, &name, AtFlags::empty())?;
+            }
+        }
+        Ok(())
+    };
+    clear(top, &mut hoisted)?;
+    while let Some(name) = hoisted.pop() {
+        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        clear(openat(top, &name, flags, Mode::empty())?.as_fd(), &mut hoisted)?;
+        unlinkat(top, &name, AtFlags::REMOVEDIR)?;
+    }
+    Ok(largest)
+}
+
+fn names_in(dir: BorrowedFd<'_>) -> io::Result<Vec<CString>> {
+    let mut names = Vec::new();
+    for entry in Dir::read_from(dir)? {
+        let entry = entry?;
+        let name: &CStr = entry.file_name();
+        if name != c"." && name != c".." {
+            names.push(name.to_owned());
+        }
+    }
+    Ok(names)
+}

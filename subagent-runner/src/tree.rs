@@ -1,0 +1,159 @@
+//! The descendants of this process, as `/proc` shows them.
+
+use std::fs;
+use std::io::Read;
+use std::str::FromStr;
+
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::{Pid, getpgid, getpid};
+
+/// One look at a process.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Process {
+    pub pid: Pid,
+    pub parent: Pid,
+    pub group: Pid,
+    /// A thread through which its memory can be read; `None` for a zombie.
+    pub live_thread: Option<Pid>,
+    pub threads: u32,
+    pub own_ticks: u64,
+    pub reaped_ticks: u64,
+    pub resident_pages: u64,
+}
+
+/// Field `number` of a `stat` file, counted as in proc_pid_stat(5), from the third on.
+pub(crate) fn stat_field<T: FromStr>(stat: &[u8], number: usize) -> Option<T> {
+    // The second field is the process's name, which may hold spaces and parentheses.
+    let after_name = stat.iter().rposition(|&byte| byte == b')')? + 1;
+    str::from_utf8(&stat[after_name..]).ok()?.split_ascii_whitespace().nth(number - 3)?.parse().ok()
+}
+
+/// `fs::read` asks for the size first, which `/proc` does not know.
+pub(crate) fn read_proc(path: &str) -> Option<Vec<u8>> {
+    let mut content = Vec::with_capacity(1024);
+    fs::File::open(path).ok()?.take(u64::MAX).read_to_end(&mut content).ok()?;
+    Some(content)
+}
+
+/// The number after `key` in a file of `Key: value` lines, such as `status`.
+pub(crate) fn proc_value(path: &str, key: &str) -> Option<u64> {
+    let content = read_proc(path)?;
+    let value =
+        content.split(|&byte| byte == b'\n').find_map(|l| l.strip_prefix(key.as_bytes()))?;
+    str::from_utf8(value).ok()?.split_ascii_whitespace().next()?.parse().ok()
+}
+
+impl Process {
+    pub fn read(pid: Pid) -> Option<Self> {
+        let stat = read_proc(&format!("/proc/{pid}/stat"))?;
+        let number = |field| stat_field::<u64>(&stat, field);
+        let mut process = Self {
+            pid,
+            parent: Pid::from_raw(stat_field(&stat, 4)?),
+            group: Pid::from_raw(stat_field(&stat, 5)?),
+            live_thread: Some(pid),
+            threads: stat_field(&stat, 20)?,
+            own_ticks: number(14)? + number(15)?,
+            reaped_ticks: number(16)? + number(17)?,
+            resident_pages: number(24)?,
+        };
+        // A process whose first thread has exited looks like a zombie while the others run on.
+        if matches!(stat_field(&stat, 3)?, 'Z' | 'X') {
+            process.live_thread = threads_of(pid).into_iter().find(|&thread| thread != pid);
+            let stat = process.live_thread.and_then(|id| read_proc(&format!("/proc/{id}/stat")));
+            process.resident_pages = stat.and_then(|stat| stat_field(&stat, 24)).unwrap_or(0);
+        }
+        Some(process)
+    }
+
+    fn children(&self) -> Vec<Pid> {
+        if self.threads == 1 { children_of_thread(self.pid, self.pid) } else { children(self.pid) }
+    }
+}
+
+fn threads_of(pid: Pid) -> Vec<Pid> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .map(Pid::from_raw)
+        .collect()
+}
+
+fn children_of_thread(pid: Pid, thread: Pid) -> Vec<Pid> {
+    let list = read_proc(&format!("/proc/{pid}/task/{thread}/children")).unwrap_or_default();
+    let list = String::from_utf8_lossy(&list);
+    list.split_ascii_whitespace().flat_map(str::parse).map(Pid::from_raw).collect()
+}
+
+/// The children of every thread of `pid`.
+pub fn children(pid: Pid) -> Vec<Pid> {
+    threads_of(pid).into_iter().flat_map(|thread| children_of_thread(pid, thread)).collect()
+}
+
+/// Whether the kernel lists children at all (`CONFIG_PROC_CHILDREN`).
+pub fn is_visible() -> bool {
+    fs::exists("/proc/thread-self/children").unwrap_or(false)
+}
+
+/// The descendants of this process, each after its parent. `on_found` runs before each is read.
+pub(crate) fn descendants(mut on_found: impl FnMut(Pid)) -> Vec<Process> {
+    let mut found = Vec::new();
+    let mut seen = std::collections::HashSet::new();
+    let mut pending = children(getpid());
+    while let Some(pid) = pending.pop() {
+        // A process that is adopted during the walk shows up under both parents.
+        if seen.insert(pid) {
+            on_found(pid);
+            if let Some(process) = Process::read(pid) {
+                pending.extend(process.children());
+                found.push(process);
+            }
+        }
+    }
+    found
+}
+
+/// Whether the process or thread `id` descends from this process; `None` if there is no such id.
+pub(crate) fn is_descendant(id: Pid) -> Option<bool> {
+    let ancestry = std::iter::successors(Some(Process::read(id)?), |p| Process::read(p.parent));
+    Some(ancestry.into_iter().any(|process| process.parent == getpid()))
+}
+
+/// Asks every descendant to exit, waking those that are stopped.
+pub(crate) fn terminate_descendants() {
+    let processes = descendants(drop);
+    let mut groups: Vec<Pid> = processes.iter().map(|process| process.group).collect();
+    groups.sort_unstable();
+    groups.dedup();
+    for group in groups {
+        signal_group(group, Signal::SIGTERM);
+        signal_group(group, Signal::SIGCONT);
+    }
+}
+
+/// Kills an unreaped child and its process group. While it is unreaped, neither id can be reused.
+pub fn kill_child(child: Pid) {
+    if let Ok(group) = getpgid(Some(child)) {
+        signal_group(group, Signal::SIGKILL);
+    }
+    let _ = kill(child, Signal::SIGKILL);
+}
+
+fn signal_group(group: Pid, signal: Signal) {
+    // To the kernel, group 0 is the sender's own and group 1 is everybody.
+    if group.as_raw() > 1 && Ok(group) != getpgid(None) {
+        let _ = killpg(group, signal);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_forge_fields() {
+        let stat = b"7 (a) Z 9 (\xff) S 1 7 7";
+        assert_eq!(stat_field(stat, 3), Some('S'));
+        assert_eq!(stat_field(stat, 4), Some(1));
+    }
+}
