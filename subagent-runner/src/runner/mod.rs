@@ -10,7 +10,6 @@ mod supervisor;
 use std::fs;
 use std::io;
 use std::path::Path;
-use std::process::ExitCode;
 
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, setrlimit};
@@ -25,15 +24,9 @@ use spawner::Spawners;
 /// Makes the kernel's OOM killer prefer a script to the services that it checks.
 const OOM_SCORE_ADJUSTMENT: &str = "500";
 
-/// Serves the dispatcher on the socket that is stdin. Call it first thing in `main`.
-pub fn main() -> ExitCode {
-    match set_up_and_serve() {
-        Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => ExitCode::FAILURE,
-        _ => ExitCode::SUCCESS,
-    }
-}
-
-fn set_up_and_serve() -> io::Result<()> {
+/// Serves the dispatcher on the socket that is stdin, until it closes. Call it before any thread
+/// exists.
+pub fn serve_dispatcher() -> io::Result<()> {
     // Signals meant for the dispatcher's terminal, group or name must leave the runner to clean up.
     setsid()?;
     prctl::set_name(c"subagent-runner")?;
@@ -54,7 +47,7 @@ fn set_up_and_serve() -> io::Result<()> {
     // If the dispatcher was killed, the last of its runners clears up after it.
     drop(held);
     tmpdir::remove_if_abandoned(scratch);
-    served
+    if link.is_closed() { Ok(()) } else { served }
 }
 
 fn serve(link: &mut Link, slot: &Path, descriptors: u64) -> io::Result<()> {

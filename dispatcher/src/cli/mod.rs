@@ -1,0 +1,82 @@
+//! The command-line front end. It holds no logic of its own: flags in, lines and an exit code out.
+
+mod args;
+mod doctor;
+mod interrupt;
+mod tasks;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use nix::sys::signal::Signal;
+use subagent_dispatcher::{Config, Health, text};
+use tokio::runtime::Runtime;
+use tracing::level_filters::LevelFilter;
+
+use args::{Cli, Command};
+
+/// What a shell reports for a program that died of writing to a closed pipe.
+const CLOSED_PIPE: u8 = 128 + Signal::SIGPIPE as u8;
+
+pub fn main() -> ExitCode {
+    let bad_usage = Health::Unknown.exit_code();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { bad_usage.into() } else { ExitCode::SUCCESS };
+        }
+    };
+    ExitCode::from(execute(cli.command).unwrap_or_else(|error| {
+        if error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|io| io.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return CLOSED_PIPE;
+        }
+        complain(&format!("{error:#}"));
+        bad_usage
+    }))
+}
+
+fn execute(command: Command) -> Result<u8> {
+    if let Some(level) = std::env::var("DISPATCHER_LOG").ok().filter(|level| !level.is_empty()) {
+        let level: LevelFilter = level.parse().context("DISPATCHER_LOG")?;
+        tracing_subscriber::fmt().with_max_level(level).with_writer(io::stderr).init();
+    }
+    // A check that runs `pgrep -f nginx` must not find the word among our own arguments.
+    if let Err(error) = subagent_runner::sys::replace_command_line("dispatcher") {
+        tracing::warn!(%error, "the command line stays visible");
+    }
+    match command {
+        Command::Run(run) => tasks::run(&run),
+        Command::Batch(batch) => tasks::batch(batch),
+        Command::Doctor => doctor::print(),
+    }
+}
+
+fn complain(message: &str) {
+    let _ = writeln!(io::stderr(), "dispatcher: {}", text::one_line(message, 2000));
+}
+
+fn config() -> Config {
+    // The link leads to this very build, even after an upgrade has replaced the file.
+    let mut config = Config::new("/proc/self/exe");
+    config.adopt_orphans = true;
+    config
+}
+
+/// Tasks are supervised on worker threads, so that a slow reader of stdout cannot stall them.
+fn runtime() -> Result<Runtime> {
+    let cores = nix::sched::sched_getaffinity(nix::unistd::Pid::from_raw(0))?;
+    let cores =
+        (0..nix::sched::CpuSet::count()).filter(|&cpu| cores.is_set(cpu) == Ok(true)).count();
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder
+        .worker_threads((cores / 4).clamp(1, 8))
+        .enable_all()
+        .build()
+        .context("cannot start threads")
+}

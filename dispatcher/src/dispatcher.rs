@@ -1,0 +1,154 @@
+//! The dispatcher itself: one task in, one outcome out.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use subagent_runner::sandbox::Policy;
+
+use crate::attempt::Attempt;
+use crate::outcome::ERROR_CHARS;
+use crate::plan::{Plan, Planner};
+use crate::pool::{Pool, Scratch, Slot};
+use crate::{CancellationToken, Outcome, Status, Task, verdict};
+
+/// How a [`Dispatcher`] is set up.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// An executable of this same version that calls [`crate::become_runner_if_asked`].
+    pub runner: PathBuf,
+    /// The directory for logs and jobs, which tasks cannot read.
+    pub state_dir: Option<PathBuf>,
+    /// The most characters in an outcome's `error`. With 0, nothing of stderr is in it.
+    pub error_chars: usize,
+    /// Whether outcomes have `stats`.
+    pub stats: bool,
+    /// Makes this process a subreaper, which kills what a dead runner leaves behind. Only for a
+    /// program that starts no children in other sessions itself, since it would kill those too.
+    pub adopt_orphans: bool,
+}
+
+impl Config {
+    /// The defaults, with the state directory that the environment names.
+    pub fn new(runner: impl Into<PathBuf>) -> Self {
+        let named = |name| std::env::var_os(name).filter(|dir| !dir.is_empty()).map(PathBuf::from);
+        let states =
+            || named("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+        let state_dir =
+            named("DISPATCHER_STATE_DIR").or_else(|| Some(states()?.join("dispatcher")));
+        Self {
+            runner: runner.into(),
+            state_dir: state_dir.and_then(|directory| std::path::absolute(directory).ok()),
+            error_chars: ERROR_CHARS,
+            stats: false,
+            adopt_orphans: false,
+        }
+    }
+}
+
+/// Runs tasks, on runner processes that it keeps until its last clone is dropped.
+#[derive(Clone)]
+pub struct Dispatcher(Arc<Shared>);
+
+struct Shared {
+    config: Config,
+    planner: Arc<Planner>,
+    pool: Pool,
+}
+
+impl Dispatcher {
+    /// Makes the scratch directory, and raises this process's soft limit on descriptors.
+    pub fn new(config: Config) -> Result<Self> {
+        ensure!(
+            subagent_runner::tree::is_visible(),
+            "/proc does not list children (CONFIG_PROC_CHILDREN), so no task could be cleaned up"
+        );
+        let scratch = Scratch::create()?;
+        let policy = Policy::new(scratch.root(), config.state_dir.as_deref());
+        let planner = Arc::new(Planner::new(policy, scratch.path().join("lib"))?);
+        let pool = Pool::new(config.runner.clone(), scratch, config.adopt_orphans)?;
+        Ok(Self(Arc::new(Shared { config, planner, pool })))
+    }
+
+    /// Runs one task. Whatever goes wrong is in the outcome. Dropping the future kills the task.
+    pub async fn run(&self, task: Task) -> Outcome {
+        self.run_until(task, &CancellationToken::new()).await
+    }
+
+    /// As [`Self::run`], but when `cancel` fires the task is stopped as at its timeout.
+    pub async fn run_until(&self, task: Task, cancel: &CancellationToken) -> Outcome {
+        let id = task.name();
+        let outcome = match self.attempt(&id, task, cancel).await {
+            Ok(Some(outcome)) => outcome,
+            Ok(None) => Outcome::because(&id, Status::Cancelled, "cancelled before it started"),
+            Err(error) => Outcome::because(&id, Status::NotStarted, error),
+        };
+        tracing::debug!(id, status = %outcome.status, ms = outcome.ms, "task ended");
+        outcome
+    }
+
+    /// The command, limits and effective grants that `task` would run with.
+    pub fn describe(&self, task: Task) -> Result<serde_json::Value, Box<Outcome>> {
+        let id = task.name();
+        let plan = self.0.planner.plan(task);
+        plan.map(|plan| plan.describe())
+            .map_err(|why| Outcome::because(&id, Status::NotStarted, why).into())
+    }
+
+    /// `None` if it was cancelled before it started.
+    async fn attempt(
+        &self,
+        id: &str,
+        task: Task,
+        cancel: &CancellationToken,
+    ) -> Result<Option<Outcome>> {
+        let Shared { config, pool, .. } = &*self.0;
+        let Some(room) = cancel.run_until_cancelled(pool.room()).await else { return Ok(None) };
+        let (_room, mut slot) = (room?, pool.take()?);
+        let outcome = async {
+            let Some(plan) = cancel.run_until_cancelled(self.plan(task)).await.transpose()? else {
+                return Ok(None);
+            };
+            let attempt = self.start(&mut slot, &plan).await?;
+            let seen = attempt.watch(&mut slot, &plan.task, cancel).await;
+            Ok(Some(verdict::judge(id, &plan, seen, config)))
+        }
+        .await;
+        pool.give_back(slot).await;
+        outcome
+    }
+
+    /// A task with arguments or grants may name a path on a dead network mount, as a check of that
+    /// mount does. Looking at it must not hold up the other tasks, nor outlast the timeout.
+    async fn plan(&self, task: Task) -> Result<Plan> {
+        let planner = Arc::clone(&self.0.planner);
+        if task.args.is_empty() && task.allow_read.is_empty() && task.allow_write.is_empty() {
+            return planner.plan(task);
+        }
+        let patience = task.limits().timeout.max(std::time::Duration::from_secs(5));
+        let planning = tokio::task::spawn_blocking(move || planner.plan(task));
+        tokio::time::timeout(patience, planning)
+            .await
+            .context("a path that the task names does not answer")??
+    }
+
+    /// Starts the task on `slot`, or on another if its runner died while it was idle.
+    async fn start(&self, slot: &mut Slot, plan: &Plan) -> Result<Attempt> {
+        loop {
+            let was_new = slot.is_new();
+            let launch = slot.prepare(plan, self.0.planner.library());
+            match launch {
+                Ok(launch) => match Attempt::start(slot, launch, &plan.task).await? {
+                    Ok(attempt) => return Ok(attempt),
+                    Err(error) if was_new => bail!("the runner did not start: {error}"),
+                    Err(_) => {}
+                },
+                Err(error) if was_new || slot.is_alive() => return Err(error),
+                Err(_) => {}
+            }
+            let dead = std::mem::replace(slot, self.0.pool.take()?);
+            self.0.pool.give_back(dead).await;
+        }
+    }
+}

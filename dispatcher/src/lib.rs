@@ -1,0 +1,78 @@
+//! Runs scripts as sandboxed subagents, and keeps only their conclusions.
+//!
+//! A task flows one way, and each step is a module:
+//!
+//! ```text
+//! source → task → batch → plan → pool → attempt → output → verdict → outcome
+//! ```
+//!
+//! A [`Task`] says what to run. The [`Dispatcher`] resolves it to a plan, hands that to a runner
+//! process from its pool, and reads the script's pipes in constant memory. What it saw becomes an
+//! [`Outcome`], whose result is the last line of JSON that the script printed.
+//!
+//! A runner is an executable that calls [`become_runner_if_asked`] first thing: the `dispatcher`
+//! binary, or your own.
+//!
+//! ```standalone_crate
+//! use subagent_dispatcher::{Config, Dispatcher, Language, Status, Task};
+//!
+//! fn main() -> anyhow::Result<()> {
+//!     subagent_dispatcher::become_runner_if_asked();
+//!     let dispatcher = Dispatcher::new(Config::new(std::env::current_exe()?))?;
+//!     let task = Task {
+//!         code: Some(r#"seq 2000; echo '{"healthy": true}'"#.into()),
+//!         language: Some(Language::Sh),
+//!         ..Task::default()
+//!     };
+//!     let outcome = tokio::runtime::Runtime::new()?.block_on(dispatcher.run(task));
+//!     assert_eq!(outcome.status, Status::Ok);
+//!     assert_eq!(outcome.result.unwrap().as_str(), r#"{"healthy":true}"#);
+//!     Ok(())
+//! }
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod attempt;
+mod batch;
+mod denial;
+mod dispatcher;
+pub mod doctor;
+mod json;
+mod outcome;
+mod output;
+mod plan;
+mod pool;
+pub mod source;
+mod task;
+pub mod text;
+mod verdict;
+
+pub use batch::Batch;
+pub use dispatcher::{Config, Dispatcher};
+pub use json::Json;
+pub use outcome::{Health, Outcome, Stats, Status};
+pub use subagent_runner::protocol::Limit;
+pub use task::{Bytes, Language, NetGrant, Read, Span, Task};
+pub use tokio_util::sync::CancellationToken;
+
+/// If this process was started as a runner, serves its dispatcher and exits. Call it at the start
+/// of `main`, before any thread exists.
+pub fn become_runner_if_asked() {
+    if std::env::args_os().next().is_some_and(|name| name == subagent_runner::protocol::RUNNER_NAME)
+    {
+        std::process::exit(i32::from(subagent_runner::runner::serve_dispatcher().is_err()));
+    }
+}
+
+/// Locks a mutex whose data stays valid even if a holder has panicked.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// The same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, cases: 2000, ..Default::default() }
+}

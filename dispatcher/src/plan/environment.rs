@@ -1,0 +1,109 @@
+//! The environment that a script starts with: a few of the caller's variables, and the task's own.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+const PASSED: &str =
+    "PATH HOME USER LOGNAME LANG LANGUAGE TZ VIRTUAL_ENV PYENV_VERSION JAVA_HOME SHELL";
+
+/// Passed too, and the files that they name are readable.
+const CERTIFICATE_LOCATIONS: &str = "SSL_CERT_FILE SSL_CERT_DIR CURL_CA_BUNDLE REQUESTS_CA_BUNDLE \
+    NODE_EXTRA_CA_CERTS GIT_SSL_CAINFO AWS_CA_BUNDLE NIX_SSL_CERT_FILE";
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Environment(BTreeMap<OsString, OsString>);
+
+impl Environment {
+    pub fn from_caller() -> Self {
+        let is_passed = |name: &OsString| {
+            let mut passed = PASSED.split(' ').chain(CERTIFICATE_LOCATIONS.split_whitespace());
+            name.as_encoded_bytes().starts_with(b"LC_") || passed.any(|passed| name == passed)
+        };
+        let mut environment =
+            Self(std::env::vars_os().filter(|(name, _)| is_passed(name)).collect());
+        environment.set_default("PATH", "/usr/local/bin:/usr/bin:/bin");
+        environment.set_default("NO_COLOR", "1");
+        // Without it bash looks up the user at every start, through sockets that are brokered.
+        environment.set_default("SHELL", "/bin/sh");
+        environment
+    }
+
+    /// Adds a task's `NAME` and `NAME=VALUE` entries. A name that the caller lacks stays unset.
+    pub fn with(&self, entries: &[String]) -> Self {
+        let mut environment = self.clone();
+        environment.0.extend(entries.iter().filter_map(|entry| match entry.split_once('=') {
+            Some((name, value)) => Some((name.into(), value.into())),
+            None => Some((entry.into(), std::env::var_os(entry)?)),
+        }));
+        environment
+    }
+
+    pub fn get(&self, name: &str) -> Option<&OsStr> {
+        self.0.get(OsStr::new(name)).map(|value| &**value).filter(|value| !value.is_empty())
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &OsString> {
+        self.0.keys()
+    }
+
+    /// The entries of a variable such as `PATH`.
+    pub fn paths(&self, name: &str) -> impl Iterator<Item = PathBuf> + use<'_> {
+        self.get(name).into_iter().flat_map(std::env::split_paths)
+    }
+
+    /// Files and directories that a script will look for because a variable names them.
+    pub fn named_paths(&self) -> impl Iterator<Item = PathBuf> {
+        let names = CERTIFICATE_LOCATIONS.split_whitespace().chain([
+            "PYTHONPATH",
+            "NODE_PATH",
+            "JAVA_HOME",
+        ]);
+        names.flat_map(|name| self.paths(name))
+    }
+
+    fn set_default(&mut self, name: &str, value: impl Into<OsString>) {
+        self.0.entry(name.into()).or_insert_with(|| value.into());
+    }
+
+    pub fn prepend_path(&mut self, name: &str, directory: &Path) {
+        self.set_joined(name, [Some(directory.into()), self.get(name).map(OsString::from)]);
+    }
+
+    pub fn append_path(&mut self, name: &str, directory: &Path) {
+        self.set_joined(name, [self.get(name).map(OsString::from), Some(directory.into())]);
+    }
+
+    fn set_joined(&mut self, name: &str, parts: [Option<OsString>; 2]) {
+        let parts: Vec<OsString> = parts.into_iter().flatten().collect();
+        self.0.insert(name.into(), parts.join(OsStr::new(":")));
+    }
+
+    /// Steers common programs away from what the sandbox refuses.
+    pub fn adapt_to_sandbox(&mut self, git_config: Option<&Path>) {
+        if let Some(git_config) = git_config {
+            self.set_default("GIT_CONFIG_GLOBAL", git_config);
+        }
+        if nix::unistd::geteuid().is_root() {
+            self.set_default("TAR_OPTIONS", "--no-same-owner");
+        }
+    }
+
+    /// `NAME=VALUE` for each variable, with those that depend on the slot.
+    pub fn entries(
+        &self,
+        tmpdir: &Path,
+        sandboxed: bool,
+    ) -> impl Iterator<Item = OsString> + use<'_> {
+        let mut of_slot = vec![("TMPDIR", tmpdir.into())];
+        if sandboxed {
+            // The JVM ignores TMPDIR.
+            let options = format!("-XX:-UsePerfData \"-Djava.io.tmpdir={}\"", tmpdir.display());
+            of_slot.push(("JAVA_TOOL_OPTIONS", OsString::from(options)));
+        }
+        let entry = |name: &OsStr, value: &OsStr| [name, value].join(OsStr::new("="));
+        let of_slot = of_slot.into_iter().filter(|(name, _)| self.get(name).is_none());
+        let of_slot = of_slot.map(move |(name, value)| entry(name.as_ref(), &value));
+        self.0.iter().map(move |(name, value)| entry(name, value)).chain(of_slot)
+    }
+}

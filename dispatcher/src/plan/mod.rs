@@ -1,0 +1,223 @@
+//! Resolving a task: everything that can be looked up or be wrong, before anything starts.
+
+mod environment;
+mod git;
+mod installation;
+pub mod library;
+mod programs;
+pub mod script;
+
+use std::ffi::{CString, OsStr, OsString};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde_json::{Value, json};
+use subagent_runner::protocol::{Confinement, Launch};
+use subagent_runner::sandbox::{self, Access, Grants, Network, Policy, ReadBase};
+use subagent_runner::tmpdir;
+
+use crate::task::{is_abstract_socket, resolve_path};
+use crate::{NetGrant, Read, Task};
+use environment::Environment;
+use programs::Programs;
+use script::Invocation;
+
+/// A task with every name looked up.
+pub struct Plan {
+    pub task: Task,
+    pub cwd: PathBuf,
+    pub invocation: Invocation,
+    environment: Environment,
+    writable: Vec<PathBuf>,
+    pub sandbox: Option<Sandbox>,
+}
+
+pub struct Sandbox {
+    pub landlock_abi: u8,
+    pub access: Access,
+    pub network: Network,
+    sockets: Vec<PathBuf>,
+}
+
+/// What is the same for every task of a dispatcher.
+pub struct Planner {
+    policy: Policy,
+    programs: Programs,
+    environment: Environment,
+    library: PathBuf,
+    git: git::GlobalConfig,
+    landlock_abi: OnceLock<Result<u8, String>>,
+}
+
+/// The kernel's Landlock ABI, or a lower one from `DISPATCHER_LANDLOCK_ABI`, with which the
+/// sandbox behaves as on an older kernel.
+pub fn landlock_abi() -> Result<u8> {
+    let abi = sandbox::landlock_abi()?;
+    match std::env::var("DISPATCHER_LANDLOCK_ABI").map(|cap| cap.parse::<u8>()) {
+        Err(_) => Ok(abi),
+        Ok(Ok(cap @ 1..)) => Ok(abi.min(cap)),
+        Ok(_) => bail!("DISPATCHER_LANDLOCK_ABI is not a number from 1"),
+    }
+}
+
+impl Planner {
+    /// Fills the directory `library` with what scripts import.
+    pub fn new(policy: Policy, library: PathBuf) -> Result<Self> {
+        library::install(&library)?;
+        Ok(Self {
+            policy,
+            programs: Programs::default(),
+            environment: Environment::from_caller(),
+            git: git::GlobalConfig::install(&library)?,
+            library,
+            landlock_abi: OnceLock::new(),
+        })
+    }
+
+    pub fn library(&self) -> &Path {
+        &self.library
+    }
+
+    pub fn plan(&self, task: Task) -> Result<Plan> {
+        task.check().map_err(|why| anyhow!(why))?;
+        let cwd = match &task.cwd {
+            Some(cwd) => existing("cwd", cwd, Path::new("."))?,
+            None => std::env::current_dir().context("cannot tell the current directory")?,
+        };
+        let mut environment = self.environment.with(&task.env);
+        let invocation = Invocation::of(&task, &cwd, &self.programs.lookup(&environment, &cwd))?;
+        if let Some(directory) = &invocation.program.path_prefix {
+            environment.prepend_path("PATH", directory);
+        }
+        let writable = all_existing("allow_write", &task.allow_write, &cwd)?;
+        let mut plan = Plan { task, cwd, invocation, environment, writable, sandbox: None };
+        if plan.task.sandbox.unwrap_or(true) {
+            let sandbox = self.confine(&plan)?;
+            plan.environment.adapt_to_sandbox(self.git.replacement(&sandbox.access));
+            plan.sandbox = Some(sandbox);
+        }
+        plan.environment.append_path("PYTHONPATH", &self.library);
+        Ok(plan)
+    }
+
+    fn confine(&self, plan: &Plan) -> Result<Sandbox> {
+        let Plan { task, cwd, invocation, environment, .. } = plan;
+        let abi = self.landlock_abi.get_or_init(|| landlock_abi().map_err(|why| why.to_string()));
+        let landlock_abi =
+            abi.clone().map_err(|why| anyhow!("{why}; --no-sandbox runs without it"))?;
+
+        let lookup = self.programs.lookup(environment, cwd);
+        let mut implied = lookup.surroundings().to_vec();
+        implied.extend(invocation.needs());
+        implied.extend(self.git.files().iter().cloned());
+        let mut named = Vec::from_iter(invocation.script.clone());
+        let base = match task.read.unwrap_or_default() {
+            Read::Workspace => ReadBase::Workspace,
+            Read::Machine => {
+                named.extend(task.args.iter().filter_map(|arg| file_named_by(arg, cwd)));
+                ReadBase::Machine
+            }
+        };
+        let read = all_existing("allow_read", &task.allow_read, cwd)?;
+        let grants = Grants { base, implied, named, read, write: plan.writable.clone() };
+
+        let socket = |path: &PathBuf| {
+            if is_abstract_socket(path) {
+                Ok(path.clone())
+            } else {
+                existing("allow_socket", path, cwd)
+            }
+        };
+        Ok(Sandbox {
+            landlock_abi,
+            access: self.policy.access(&grants),
+            network: NetGrant::network(&task.allow_net),
+            sockets: task.allow_socket.iter().map(socket).collect::<Result<_>>()?,
+        })
+    }
+}
+
+impl Plan {
+    /// The message that starts this task in the slot whose directory is `slot`.
+    pub fn launch(&self, slot: &Path) -> Result<Launch> {
+        let owned = |paths: &[PathBuf]| paths.iter().map(OsString::from).collect();
+        let words = self.invocation.words(slot, &self.task.args);
+        let variables = self.environment.entries(&slot.join(tmpdir::NAME), self.sandbox.is_some());
+        Ok(Launch {
+            program: c_string(&self.invocation.program.path)?,
+            args: words.into_iter().map(c_string).collect::<Result<_>>()?,
+            env: variables.map(c_string).collect::<Result<_>>()?,
+            cwd: c_string(&self.cwd)?,
+            limits: self.task.limits(),
+            writable: owned(&self.writable),
+            sandbox: self.sandbox.as_ref().map(|sandbox| Confinement {
+                landlock_abi: sandbox.landlock_abi,
+                network: sandbox.network.clone(),
+                sockets: owned(&sandbox.sockets),
+            }),
+        })
+    }
+
+    /// The command, limits and effective grants, for `--dry-run`.
+    pub fn describe(&self) -> Value {
+        fn texts(items: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Vec<String> {
+            items.into_iter().map(|item| item.as_ref().to_string_lossy().into_owned()).collect()
+        }
+        let (task, limits) = (&self.task, self.task.limits());
+        let sandbox = self.sandbox.as_ref().map(|sandbox| {
+            json!({
+                "read": task.read.unwrap_or_default(),
+                "allow_read": texts(sandbox.access.also_readable()),
+                "allow_write": texts(&self.writable),
+                "allow_socket": texts(&sandbox.sockets),
+                "allow_net": match &sandbox.network {
+                    Network::Only(list) if !list.is_empty() => list.iter().map(ToString::to_string).collect(),
+                    network => Value::from(*network == Network::Open),
+                },
+            })
+        });
+        json!({
+            "id": task.name(),
+            "command": texts(self.invocation.words(Path::new(""), &task.args)),
+            "cwd": self.cwd.to_string_lossy(),
+            "env": texts(self.environment.names()),
+            "limits": {
+                "timeout": limits.timeout.as_secs_f64(),
+                "grace": limits.grace.as_secs_f64(),
+                "idle_timeout": task.idle_timeout.map(|span| span.0.as_secs_f64()),
+                "memory": limits.memory,
+                "cpu_time": limits.cpu_time.map(|time| time.as_secs_f64()),
+                "processes": limits.processes,
+                "max_output": task.max_output(),
+                "max_file": limits.max_file,
+                "max_result": task.max_result(),
+            },
+            "sandbox": sandbox.unwrap_or(Value::Bool(false)),
+        })
+    }
+}
+
+fn c_string(text: impl Into<OsString>) -> Result<CString> {
+    CString::new(text.into().into_vec())
+        .map_err(|_| anyhow!("an argument or variable holds a NUL byte"))
+}
+
+fn existing(field: &str, path: &Path, start: &Path) -> Result<PathBuf> {
+    resolve_path(path, start).canonicalize().map_err(|error| match error.kind() {
+        std::io::ErrorKind::NotFound => anyhow!("`{field}`: {} does not exist", path.display()),
+        _ => anyhow!("`{field}`: {}: {error}", path.display()),
+    })
+}
+
+fn all_existing(field: &str, paths: &[PathBuf], start: &Path) -> Result<Vec<PathBuf>> {
+    paths.iter().map(|path| existing(field, path, start)).collect()
+}
+
+/// The regular file that an argument names, as `FILE` or as `--option=FILE`.
+fn file_named_by(argument: &str, cwd: &Path) -> Option<PathBuf> {
+    let value = argument.split_once('=').filter(|_| argument.starts_with('-'));
+    let path = cwd.join(value.map_or(argument, |(_, value)| value));
+    path.is_file().then(|| path.canonicalize().ok()).flatten()
+}

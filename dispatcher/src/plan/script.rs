@@ -1,0 +1,188 @@
+//! From a script or inline code to the words of a command. Nothing passes through a shell.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail};
+use nix::fcntl::OFlag;
+
+use super::installation::{Program, is_named};
+use super::programs::Lookup;
+use crate::task::resolve_path;
+use crate::text::{self, BOM};
+use crate::{Language, Task};
+
+/// As much as the kernel reads of a `#!` line, with room to see how the first lines end.
+const HEAD_BYTES: usize = 512;
+const ELF: &[u8] = b"\x7fELF";
+
+/// These behave as `python3 -c` and `node -e` do, with the code in a file: on a command line it
+/// would be limited in size, visible to every user, and a false match for `pgrep -f`.
+const PYTHON_LOADER: &str =
+    "exec(compile(open(__import__('sys').argv.pop(1),'rb').read(),'code','exec'))";
+const NODE_LOADER: &str =
+    "(0,eval)(fs.readFileSync(process.argv[1],'utf8')+'\\n//# sourceURL=code.js')";
+
+/// The name, in a slot's directory, of the file that holds inline code.
+pub const CODE_FILE: &str = "code";
+
+pub struct Invocation {
+    pub program: Arc<Program>,
+    /// The words between the program and the script's own arguments.
+    leading: Vec<OsString>,
+    /// The canonical path of the script. Without one, the code file follows the leading words.
+    pub script: Option<PathBuf>,
+}
+
+impl Invocation {
+    pub fn of(task: &Task, cwd: &Path, lookup: &Lookup) -> Result<Self> {
+        let Some(named) = &task.script else {
+            let language = task.language.unwrap_or_default();
+            let leading: &[&str] = match language {
+                Language::Python => &["-c", PYTHON_LOADER],
+                Language::Sh => &[],
+                Language::Node => &["-e", NODE_LOADER],
+            };
+            let program = lookup.interpreter(language).map_err(missing_interpreter)?;
+            return Ok(Self {
+                program,
+                leading: leading.iter().map(Into::into).collect(),
+                script: None,
+            });
+        };
+        let path = Some(resolve_path(named, cwd)).filter(|path| path.is_file());
+        let path = path.or_else(|| lookup.on_path(named)).ok_or_else(|| {
+            match resolve_path(named, cwd) {
+                path if path.exists() => anyhow!("{} is not a regular file", named.display()),
+                _ => anyhow!("the script {} was not found", named.display()),
+            }
+        })?;
+        let unreadable = || format!("cannot read {}", named.display());
+        let script = Some(path.canonicalize().with_context(unreadable)?);
+        let head = head(&path).with_context(unreadable)?;
+        if head.starts_with(ELF) {
+            let program = lookup
+                .program(&path)
+                .with_context(|| format!("{} is not executable", named.display()))?;
+            return Ok(Self { program, leading: Vec::new(), script });
+        }
+
+        let (program, mut leading) = interpreter(&path, &head, lookup)?;
+        // The script sees its own name as it was given, unless that would read as an option.
+        let as_given = cwd.join(named) == path && !named.as_os_str().as_bytes().starts_with(b"-");
+        if is_shell(&program.path) && was_saved_on_windows(&head) {
+            leading.extend(["-c".into(), clean_shell_source(&path)?.into()]);
+        }
+        leading.push(if as_given { named.into() } else { path.into() });
+        Ok(Self { program, leading, script })
+    }
+
+    pub fn words(&self, slot: &Path, args: &[String]) -> Vec<OsString> {
+        let code_file = self.script.is_none().then(|| slot.join(CODE_FILE).into());
+        let start =
+            [self.program.path.clone().into()].into_iter().chain(self.leading.iter().cloned());
+        start.chain(code_file).chain(args.iter().map(Into::into)).collect()
+    }
+
+    /// The interpreter with its packages, and the script's directory.
+    pub fn needs(&self) -> Vec<PathBuf> {
+        let directory = self.script.as_deref().and_then(Path::parent);
+        let mut needs = self.program.files.clone();
+        needs.extend(directory.map(Path::to_owned));
+        if is_named(&self.program.path, "node") {
+            let above = directory.into_iter().flat_map(Path::ancestors);
+            let packages =
+                above.flat_map(|dir| ["node_modules", "package.json"].map(|name| dir.join(name)));
+            needs.extend(packages.filter(|path| path.exists()));
+        }
+        needs
+    }
+}
+
+fn missing_interpreter(name: impl std::fmt::Display) -> anyhow::Error {
+    anyhow!("the interpreter {name} was not found")
+}
+
+/// The first bytes of a file. It does not wait for a FIFO.
+pub fn head(path: &Path) -> io::Result<Vec<u8>> {
+    let mut file = File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)?;
+    let mut head = vec![0; HEAD_BYTES];
+    let length = file.read(&mut head)?;
+    head.truncate(length);
+    Ok(head)
+}
+
+pub fn says_how_to_run(head: &[u8]) -> bool {
+    head.starts_with(ELF) || shebang(head).is_some()
+}
+
+pub fn language_of(path: &Path) -> Option<Language> {
+    match path.extension()?.to_ascii_lowercase().to_str()? {
+        "py" => Some(Language::Python),
+        "sh" => Some(Language::Sh),
+        "js" | "mjs" | "cjs" => Some(Language::Node),
+        _ => None,
+    }
+}
+
+/// The program on a `#!` line, and the rest, which the kernel passes as one word.
+fn shebang(head: &[u8]) -> Option<(&[u8], &[u8])> {
+    let line = head.strip_prefix(BOM.as_bytes()).unwrap_or(head).strip_prefix(b"#!")?;
+    let line = line.split(|byte| b"\r\n".contains(byte)).next()?.trim_ascii();
+    let (program, rest) =
+        line.split_at(line.iter().take_while(|b| !b.is_ascii_whitespace()).count());
+    (!program.is_empty()).then_some((program, rest.trim_ascii()))
+}
+
+fn interpreter(
+    script: &Path,
+    head: &[u8],
+    lookup: &Lookup,
+) -> Result<(Arc<Program>, Vec<OsString>)> {
+    let Some((program, rest)) = shebang(head) else {
+        let language = language_of(script).with_context(|| {
+            format!(
+                "{} has no #! line, and does not end in .py, .sh, .js or .mjs",
+                script.display()
+            )
+        })?;
+        return Ok((lookup.interpreter(language).map_err(missing_interpreter)?, Vec::new()));
+    };
+    let mut words = vec![program];
+    words.extend(Some(rest).filter(|rest| !rest.is_empty()));
+    // Doing the work of `env` saves an exec, and finds the installation that has to be readable.
+    if program.ends_with(b"/env") && !rest.iter().any(|byte| b"=\"'\\$".contains(byte)) {
+        let command = rest.strip_prefix(b"-S").unwrap_or(rest).split(u8::is_ascii_whitespace);
+        let command: Vec<&[u8]> = command.filter(|word| !word.is_empty()).collect();
+        if command.first().is_some_and(|name| !name.starts_with(b"-")) {
+            words = command;
+        }
+    }
+    let name = OsStr::from_bytes(words.remove(0));
+    let program = lookup.program(name).ok_or_else(|| missing_interpreter(name.display()))?;
+    Ok((program, words.into_iter().map(|word| OsStr::from_bytes(word).into()).collect()))
+}
+
+fn is_shell(program: &Path) -> bool {
+    ["sh", "bash", "dash", "ksh", "zsh"].iter().any(|shell| program.ends_with(shell))
+}
+
+fn was_saved_on_windows(head: &[u8]) -> bool {
+    let first_line = head.split_inclusive(|&byte| byte == b'\n').next();
+    head.starts_with(BOM.as_bytes()) || first_line.is_some_and(|line| line.ends_with(b"\r\n"))
+}
+
+/// A shell takes a carriage return as part of a word, and so computes wrong answers in silence.
+fn clean_shell_source(path: &Path) -> Result<String> {
+    let source = text::read(path)?.replace("\r\n", "\n");
+    // Under `-c` a script has its name in `$0` only, and the kernel limits a word to 128 KiB.
+    if source.contains("BASH_SOURCE") || source.len() >= 128 << 10 {
+        bail!("{} has Windows line endings or a BOM; save it without them", path.display());
+    }
+    Ok(source)
+}

@@ -1,0 +1,99 @@
+//! The runners of one dispatcher: started when needed, kept for the next task, and bounded by the
+//! descriptor limit.
+
+mod orphans;
+mod scratch;
+mod slot;
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::lock;
+use orphans::Orphans;
+pub use scratch::Scratch;
+pub use slot::Slot;
+
+/// A socket, a ruleset, and both ends of three pipes while a task starts.
+const DESCRIPTORS_PER_SLOT: u64 = 8;
+const DESCRIPTORS_RESERVED: u64 = 32;
+/// A runner that is stuck in the kernel is left to a background thread after this long.
+const DISCARD_PATIENCE: Duration = Duration::from_secs(3);
+
+pub struct Pool {
+    runner: PathBuf,
+    idle: Mutex<Vec<Slot>>,
+    room: Semaphore,
+    started: AtomicU64,
+    script_descriptors: u64,
+    orphans: Option<Arc<Orphans>>,
+    /// Last, so that it is removed after the slots in it.
+    scratch: Scratch,
+}
+
+impl Pool {
+    pub fn new(runner: PathBuf, scratch: Scratch, adopt_orphans: bool) -> Result<Self> {
+        static ORIGINAL_LIMIT: OnceLock<u64> = OnceLock::new();
+        let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        let script_descriptors = *ORIGINAL_LIMIT.get_or_init(|| soft);
+        let limit = setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard);
+        let slots =
+            (limit.saturating_sub(DESCRIPTORS_RESERVED) / DESCRIPTORS_PER_SLOT).clamp(1, 1 << 20);
+        Ok(Self {
+            runner,
+            idle: Mutex::default(),
+            room: Semaphore::new(slots as usize),
+            started: AtomicU64::new(0),
+            script_descriptors,
+            orphans: adopt_orphans.then(Orphans::adopt).transpose()?.map(Arc::new),
+            scratch,
+        })
+    }
+
+    /// Waits until one more task may run.
+    pub async fn room(&self) -> Result<SemaphorePermit<'_>> {
+        Ok(self.room.acquire().await?)
+    }
+
+    /// A runner for one task. A new one starts up while the caller goes on.
+    pub fn take(&self) -> Result<Slot> {
+        if let Some(slot) = lock(&self.idle).pop() {
+            return Ok(slot);
+        }
+        let number = self.started.fetch_add(1, Ordering::Relaxed);
+        let directory = self.scratch.path().join(number.to_string());
+        let start = || Slot::start(&self.runner, directory, self.script_descriptors);
+        match &self.orphans {
+            Some(orphans) => orphans.except(start, Slot::pid),
+            None => start(),
+        }
+        .with_context(|| format!("cannot start the runner {}", self.runner.display()))
+    }
+
+    /// Takes a slot back, and replaces its runner unless that is ready for another task.
+    pub async fn give_back(&self, slot: Slot) {
+        if slot.is_ready() {
+            return lock(&self.idle).push(slot);
+        }
+        tracing::debug!(runner = %slot.pid(), "discarding a runner");
+        let orphans = self.orphans.clone();
+        let discard = tokio::task::spawn_blocking(move || {
+            let mut slot = slot;
+            slot.kill_and_wait();
+            orphans.inspect(|orphans| orphans.kill_those_of(slot.pid()));
+        });
+        let _ = tokio::time::timeout(DISCARD_PATIENCE, discard).await;
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        // All at once, before each is waited for in turn.
+        lock(&self.idle).iter_mut().for_each(Slot::kill);
+    }
+}

@@ -1,0 +1,100 @@
+//! Manifests: TOML, JSON and JSON Lines files of tasks.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::entry::{Entry, Fault, LineIndex, describe};
+use super::ids::Ids;
+use crate::task::resolve_path;
+use crate::{Task, text};
+
+/// Tasks are kept as text and parsed twice, to check and to run: text is a tenth of the size.
+pub struct Manifest {
+    path: PathBuf,
+    directory: PathBuf,
+    /// The flags, over the manifest's defaults.
+    defaults: Task,
+    tasks: Vec<Entry>,
+}
+
+impl Manifest {
+    /// `None` if the name is not that of a manifest.
+    pub fn read(path: &Path, caller: &Path, flags: &Task) -> Result<Option<Self>> {
+        let split = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("toml") => super::toml::entries,
+            Some("json") => json_entries,
+            Some("jsonl" | "ndjson") => line_entries,
+            _ => return Ok(None),
+        };
+        let (defaults, tasks) = split(&text::read(path)?).map_err(|fault| locate(path, &fault))?;
+        let directory = caller.join(path.parent().unwrap_or(path));
+        let defaults = defaults.map_or(Ok(Task::default()), |entry| parse(&entry, &directory));
+        let mut defaults = defaults.map_err(|fault| locate(path, &fault))?;
+        defaults.cwd.get_or_insert_with(|| directory.clone());
+        let defaults = flags.clone().over(&defaults);
+        Ok(Some(Self { path: path.to_owned(), directory, defaults, tasks }))
+    }
+
+    /// Finds the first fault in any task, and reserves their ids.
+    pub fn check(&self, ids: &mut Ids) -> Result<()> {
+        let check = |entry| match self.task(entry)?.id {
+            Some(id) if !ids.reserve(&id) => Err(entry.fault(format!("the id `{id}` is repeated"))),
+            _ => Ok(()),
+        };
+        self.tasks.iter().try_for_each(check).map_err(|fault| locate(&self.path, &fault))
+    }
+
+    /// The tasks of a manifest that has passed [`Self::check`].
+    pub fn into_tasks(mut self) -> impl Iterator<Item = Task> {
+        std::mem::take(&mut self.tasks).into_iter().flat_map(move |entry| self.task(&entry))
+    }
+
+    fn task(&self, entry: &Entry) -> Result<Task, Fault> {
+        let task = parse(entry, &self.directory)?.over(&self.defaults);
+        task.check().map_err(|message| entry.fault(message))?;
+        Ok(task)
+    }
+}
+
+fn locate(path: &Path, fault: &Fault) -> anyhow::Error {
+    anyhow!("{}:{fault}", path.display())
+}
+
+fn parse(entry: &Entry, directory: &Path) -> Result<Task, Fault> {
+    let mut task: Task = entry.parse()?;
+    task.cwd = task.cwd.map(|cwd| resolve_path(&cwd, directory));
+    Ok(task)
+}
+
+fn json_entries(text: &str) -> Result<(Option<Entry>, Vec<Entry>), Fault> {
+    #[derive(Default, Deserialize)]
+    #[serde(default, deny_unknown_fields)]
+    struct Root<'a> {
+        #[serde(borrow)]
+        defaults: Option<&'a RawValue>,
+        task: Vec<&'a RawValue>,
+    }
+    let whole = Entry::at(1, text);
+    let root = if text.trim_start().starts_with('[') {
+        let task = serde_json::from_str(text)
+            .map_err(|error| Fault { line: error.line(), message: describe(&error, None) })?;
+        Root { defaults: None, task }
+    } else {
+        whole.parse()?
+    };
+    let lines = LineIndex::new(text);
+    let entry = |raw: &RawValue| {
+        let offset = raw.get().as_ptr().addr() - text.as_ptr().addr();
+        Entry::at(lines.line_at(offset), raw.get().to_owned())
+    };
+    Ok((root.defaults.map(entry), root.task.into_iter().map(entry).collect()))
+}
+
+fn line_entries(text: &str) -> Result<(Option<Entry>, Vec<Entry>), Fault> {
+    let lines = (1..).zip(text.lines().map(|line| line.trim_start_matches(text::BOM).trim()));
+    let lines = lines.filter(|(_, line)| !line.is_empty());
+    Ok((None, lines.map(|(number, line)| Entry::at(number, line.to_owned())).collect()))
+}

@@ -1,0 +1,199 @@
+//! The one description of a task, behind flags and manifests alike.
+
+mod values;
+
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::{ArgAction, Args};
+use serde::Deserialize;
+use subagent_runner::protocol::Limits;
+pub use values::{Bytes, Language, NetGrant, Read, Span};
+
+use crate::json::{self, Json};
+
+const GIB: u64 = 1 << 30;
+
+/// What to run, and within which limits and grants. A field that is not set has its default.
+#[derive(Clone, Debug, Default, Args, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a task, which is an object")]
+#[command(about = None, long_about = None)]
+pub struct Task {
+    /// Names the outcome. The default is the script's stem.
+    #[arg(skip)]
+    pub id: Option<String>,
+    /// A path, or a program on the task's `PATH`.
+    #[arg(skip)]
+    pub script: Option<PathBuf>,
+    /// Arguments for the script or the code.
+    #[arg(skip)]
+    pub args: Vec<String>,
+    /// Source text to run in place of a script.
+    #[arg(skip)]
+    pub code: Option<String>,
+    /// The language of `code`. The default is Python.
+    #[arg(skip)]
+    pub language: Option<Language>,
+
+    /// JSON for the first line of the script's stdin, or @FILE [default: {}]
+    #[arg(long, value_name = "JSON", value_parser = values::json_or_file, help_heading = "Task")]
+    #[serde(deserialize_with = "json::present")]
+    pub input: Option<Json>,
+    /// Working directory, where relative paths start
+    #[arg(long, value_name = "DIR", help_heading = "Task")]
+    pub cwd: Option<PathBuf>,
+    /// Pass a variable to the script, or set one
+    #[arg(long, value_name = "NAME[=VALUE]", help_heading = "Task")]
+    pub env: Vec<String>,
+
+    /// Wall clock time until SIGTERM [default: 30s]
+    #[arg(long, value_name = "TIME", help_heading = "Limits")]
+    pub timeout: Option<Span>,
+    /// Time from SIGTERM to SIGKILL [default: 1s]
+    #[arg(long, value_name = "TIME", help_heading = "Limits")]
+    pub grace: Option<Span>,
+    /// Longest time without a byte of output
+    #[arg(long, value_name = "TIME", help_heading = "Limits")]
+    pub idle_timeout: Option<Span>,
+    /// Resident memory of all the task's processes [default: 1GiB]
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    pub memory: Option<Bytes>,
+    /// CPU time of all the task's processes
+    #[arg(long, value_name = "TIME", help_heading = "Limits")]
+    pub cpu_time: Option<Span>,
+    /// Processes alive at once [default: 256]
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    pub processes: Option<NonZeroU32>,
+    /// Bytes on stdout and stderr together [default: 1GiB]
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    pub max_output: Option<Bytes>,
+    /// Bytes in any one file written [default: 1GiB]
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    pub max_file: Option<Bytes>,
+    /// Bytes in the result [default: 1MiB]
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    pub max_result: Option<Bytes>,
+
+    /// What may be read without a grant [default: machine]
+    #[arg(long, value_name = "BASE", ignore_case = true, help_heading = "Sandbox")]
+    pub read: Option<Read>,
+    /// Allow reading a file or directory
+    #[arg(long, value_name = "PATH", help_heading = "Sandbox")]
+    pub allow_read: Vec<PathBuf>,
+    /// Allow reading and writing a file or directory
+    #[arg(long, value_name = "PATH", help_heading = "Sandbox")]
+    pub allow_write: Vec<PathBuf>,
+    /// Allow connecting to a Unix socket, or to those in a directory
+    #[arg(long, value_name = "PATH", help_heading = "Sandbox")]
+    pub allow_socket: Vec<PathBuf>,
+    /// Allow the whole network, or TCP to the listed hosts
+    #[arg(long, value_name = "HOST[:PORT],...", help_heading = "Sandbox")]
+    #[arg(require_equals = true, num_args = 0..=1, value_delimiter = ',', default_missing_value = "true")]
+    #[serde(deserialize_with = "values::net_grants")]
+    pub allow_net: Vec<NetGrant>,
+    /// Lift the access rules; limits, the clean environment and clean-up stay
+    #[arg(long = "no-sandbox", help_heading = "Sandbox")]
+    #[arg(action = ArgAction::Set, num_args = 0, default_missing_value = "false")]
+    pub sandbox: Option<bool>,
+
+    /// Give the script this process's stdin in place of `input`.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub inherit_stdin: bool,
+}
+
+impl Task {
+    /// Fills in from `weaker`: a single value of this task's wins, and lists add up.
+    #[must_use]
+    pub fn over(self, weaker: &Self) -> Self {
+        macro_rules! merged {
+            (single: $($single:ident)*; lists: $($list:ident)*) => {
+                Self {
+                    $($single: self.$single.or_else(|| weaker.$single.clone()),)*
+                    $($list: weaker.$list.iter().cloned().chain(self.$list).collect(),)*
+                    inherit_stdin: self.inherit_stdin,
+                }
+            };
+        }
+        merged! {
+            single: id script code language input cwd timeout grace idle_timeout memory cpu_time
+                processes max_output max_file max_result read sandbox;
+            lists: args env allow_read allow_write allow_socket allow_net
+        }
+    }
+
+    /// Makes the paths of the grants absolute, so that they keep their meaning when this task's
+    /// fields are laid over a task that has another working directory.
+    #[must_use]
+    pub fn anchored(mut self, caller: &Path) -> Self {
+        self.cwd = self.cwd.map(|cwd| resolve_path(&cwd, caller));
+        let start = self.cwd.as_deref().unwrap_or(caller);
+        let files = self.allow_read.iter_mut().chain(&mut self.allow_write);
+        let sockets = self.allow_socket.iter_mut().filter(|path| !is_abstract_socket(path));
+        files.chain(sockets).for_each(|path| *path = resolve_path(path, start));
+        self
+    }
+
+    /// Finds what is wrong with the task itself, whatever the state of the machine.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        match (&self.script, &self.code) {
+            (None, None) => return Err("a task needs `script` or `code`".into()),
+            (Some(_), Some(_)) => return Err("a task takes `script` or `code`, not both".into()),
+            (Some(_), None) | (None, Some(_)) => {}
+        }
+        if self.id.as_ref().is_some_and(String::is_empty) {
+            return Err("`id` is empty".into());
+        }
+        let spans = [
+            ("timeout", self.timeout),
+            ("idle_timeout", self.idle_timeout),
+            ("cpu_time", self.cpu_time),
+        ];
+        if let Some((name, _)) = spans.iter().find(|(_, span)| *span == Some(Span(Duration::ZERO)))
+        {
+            return Err(format!("`{name}` must be more than zero"));
+        }
+        if self.env.iter().any(|entry| entry.is_empty() || entry.starts_with('=')) {
+            return Err("`env` takes NAME or NAME=VALUE".into());
+        }
+        Ok(())
+    }
+
+    /// The id, or what stands for it when there is none.
+    pub(crate) fn name(&self) -> String {
+        let stem = || self.script.as_deref()?.file_stem().map(|s| s.to_string_lossy().into_owned());
+        let nameless = || if self.code.is_some() { "code" } else { "task" }.to_owned();
+        self.id.clone().or_else(stem).unwrap_or_else(nameless)
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        Limits {
+            timeout: self.timeout.map_or(Duration::from_secs(30), |span| span.0),
+            grace: self.grace.map_or(Duration::from_secs(1), |span| span.0),
+            memory: self.memory.map_or(GIB, |bytes| bytes.0),
+            cpu_time: self.cpu_time.map(|span| span.0),
+            processes: self.processes.map_or(256, NonZeroU32::get),
+            max_file: self.max_file.map_or(GIB, |bytes| bytes.0),
+        }
+    }
+
+    pub(crate) fn max_output(&self) -> u64 {
+        self.max_output.map_or(GIB, |bytes| bytes.0)
+    }
+
+    pub(crate) fn max_result(&self) -> u64 {
+        self.max_result.map_or(1 << 20, |bytes| bytes.0)
+    }
+}
+
+/// A path as a task means it: `~` is the caller's home, and a relative path begins at `start`.
+pub(crate) fn resolve_path(path: &Path, start: &Path) -> PathBuf {
+    let in_home =
+        path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    in_home.unwrap_or_else(|| start.join(path))
+}
+
+pub(crate) fn is_abstract_socket(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().starts_with(b"@")
+}
