@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{User, getuid};
 
+use super::is_within;
+
 /// Each dispatcher keeps its tasks' `TMPDIR`s in one directory whose name starts with this.
 pub const SCRATCH_PREFIX: &str = ".dispatcher-scratch-";
 
@@ -73,7 +75,7 @@ impl Hidden {
         }
         self.places
             .iter()
-            .filter(|(place, _)| path.starts_with(place))
+            .filter(|(place, _)| is_within(path, place))
             .map(|&(_, cover)| cover)
             .max()
     }
@@ -81,14 +83,14 @@ impl Hidden {
     /// Whether `path` is the top of a place that is hidden at least as firmly as `least`.
     pub fn is_place(&self, path: &Path, least: Cover) -> bool {
         let in_temp_root = || self.temp_roots.iter().any(|root| path.parent() == Some(root));
-        self.at_least(least).any(|place| place == path)
+        self.at_least(least).any(|place| place.as_os_str() == path.as_os_str())
             || path.file_name().is_some_and(is_scratch_name) && in_temp_root()
     }
 
     /// Whether such a place is, or may come to be, somewhere below `directory`.
     pub fn lies_below(&self, directory: &Path, least: Cover) -> bool {
-        self.temp_roots.iter().any(|root| root.starts_with(directory))
-            || self.at_least(least).any(|place| place != directory && place.starts_with(directory))
+        self.temp_roots.iter().any(|root| is_within(root, directory))
+            || self.at_least(least).any(|place| is_within(place, directory) && place != directory)
     }
 
     /// Whether `path` is too much to open just because a task starts there, as under cron or ssh.
