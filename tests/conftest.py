@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+from harness import REPOSITORY, Dispatcher
+
+
+@pytest.fixture(scope="session")
+def binary():
+    path = Path(os.environ.get("DISPATCHER_BINARY", REPOSITORY / "target/release/dispatcher"))
+    assert path.is_file(), f"{path} is missing: tests/run builds it"
+    return path.resolve()
+
+
+@pytest.fixture
+def dispatcher(binary, tmp_path, tmp_path_factory):
+    started = Dispatcher(binary, tmp_path, state=tmp_path_factory.mktemp("state"))
+    yield started
+    started.close()
