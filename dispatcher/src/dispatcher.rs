@@ -111,7 +111,7 @@ impl Dispatcher {
                 return Ok(None);
             };
             let attempt = self.start(&mut slot, &plan).await?;
-            let seen = attempt.watch(&mut slot, &plan.task, cancel).await;
+            let seen = attempt.watch(&mut slot, cancel).await;
             Ok(Some(verdict::judge(id, &plan, seen, config)))
         }
         .await;
@@ -134,7 +134,7 @@ impl Dispatcher {
     }
 
     /// Starts the task on `slot`, or on another if its runner died while it was idle.
-    async fn start(&self, slot: &mut Slot, plan: &Plan) -> Result<Attempt> {
+    async fn start<'a>(&self, slot: &mut Slot, plan: &'a Plan) -> Result<Attempt<'a>> {
         loop {
             let was_new = slot.is_new();
             let launch = slot.prepare(plan, self.0.planner.library());

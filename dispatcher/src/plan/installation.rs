@@ -51,7 +51,8 @@ impl Program {
         }
         // Most do not exist, and `exists` finds that out in one call.
         files.retain(|file| file.exists());
-        let mut files: Vec<PathBuf> = files.iter().flat_map(fs::canonicalize).chain([real]).collect();
+        let mut files: Vec<PathBuf> =
+            files.iter().flat_map(fs::canonicalize).chain([real]).collect();
         files.sort_unstable();
         files.dedup_by(|file, kept| file.starts_with(kept));
         Self { path, path_prefix, files }

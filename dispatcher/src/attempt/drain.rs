@@ -1,0 +1,42 @@
+//! Stdout around the moment when a task's first process exits and others still hold the pipe.
+//! What they print later counts only if they then close it.
+
+use crate::output::{ResultScanner, Stdout};
+
+pub struct Results {
+    max_result: u64,
+    all: ResultScanner,
+    /// Stdout up to the exit, and stdout since.
+    split: Option<Box<(ResultScanner, ResultScanner)>>,
+    stayed_open: bool,
+}
+
+impl Results {
+    pub fn new(max_result: u64) -> Self {
+        Self { max_result, all: ResultScanner::new(max_result), split: None, stayed_open: false }
+    }
+
+    pub fn feed(&mut self, chunk: &[u8]) {
+        self.all.feed(chunk);
+        self.split.iter_mut().for_each(|split| split.1.feed(chunk));
+    }
+
+    pub fn mark_exit(&mut self) {
+        self.split = Some(Box::new((self.all.clone(), ResultScanner::new(self.max_result))));
+    }
+
+    /// The leftover processes are about to be killed, which closes the pipe in any case.
+    pub fn mark_release(&mut self, stayed_open: bool) {
+        self.stayed_open = stayed_open;
+    }
+
+    /// With `cut`, they were killed before their release.
+    pub fn finish(self, cut: bool) -> Stdout {
+        match self.split {
+            Some(split) if cut || self.stayed_open => {
+                split.0.finish().followed_by(&split.1.finish())
+            }
+            _ => self.all.finish(),
+        }
+    }
+}
