@@ -1,0 +1,141 @@
+import os
+
+import pytest
+
+from .box import REFUSED, result
+
+WRITES = {
+    "create": "open('../outside/new', 'x')",
+    "append": "open('../outside/file', 'a').write('more')",
+    "truncate": "os.truncate('../outside/file', 0)",
+    "truncate_on_open": "os.open('../outside/file', os.O_WRONLY | os.O_TRUNC)",
+    "unlink": "os.unlink('../outside/file')",
+    "rename": "os.rename('../outside/file', '../outside/new')",
+    "mkdir": "os.mkdir('../outside/new')",
+    "rmdir": "os.rmdir('../outside/empty')",
+    "symlink": "os.symlink('file', '../outside/new')",
+    "fifo": "os.mkfifo('../outside/new')",
+}
+
+
+def contents(directory):
+    return {path.name: path.is_file() and path.read_text() for path in directory.iterdir()}
+
+
+@pytest.mark.parametrize("code", WRITES.values(), ids=WRITES)
+def test_writing_needs_a_grant(box, code):
+    before = contents(box.outside)
+    assert box.attempt(code, "--allow-read=../outside") in REFUSED
+    assert contents(box.outside) == before
+    box.shell("cp -a ../outside ../original")
+    assert box.attempt(code, "--allow-write=../outside") == "done"
+    assert contents(box.outside) != before
+    box.shell("rm -r ../outside; mv ../original ../outside")
+    assert box.attempt(code, "--no-sandbox") == "done"
+
+
+def test_opening_to_read_does_not_truncate(box):
+    box.refuses("os.open('../outside/file', os.O_RDONLY | os.O_TRUNC)")
+
+
+def test_the_working_directory_is_not_writable(box):
+    box.refuses("open('new', 'x')")
+
+
+def test_a_grant_on_a_file_leaves_out_its_siblings(box):
+    assert box.attempt("open('../outside/file', 'w')", "--allow-write=../outside/file") == "done"
+    box.refuses("open('../outside/new', 'x')", "--allow-write=../outside/file")
+
+
+@pytest.mark.parametrize("path", ["../home/secret", "link", "/proc/self/cwd/../home/secret"])
+def test_home_is_hidden_by_any_name(box, path):
+    (box.cwd / "link").symlink_to(box.home / "secret")
+    box.refuses(f"open({path!r})")
+
+
+@pytest.mark.parametrize("grant", ["--allow-read=~/secret", "--allow-read=~", "--allow-write=~"])
+def test_a_grant_opens_home(box, grant):
+    assert box.attempt("open('../home/secret')", grant) == "done"
+
+
+def test_a_hard_link_does_not_bring_a_file_within_reach(box):
+    errors = {"EXDEV", *REFUSED}
+    box.refuses("os.link('../home/secret', 'mine')", "--allow-write=.", errors=errors)
+
+
+def test_names_are_visible_where_contents_are_not(box):
+    assert box.output("cd ~; stat -c '%n %s' *") == "secret 6"
+
+
+def test_workspace_reads_less_than_machine(box):
+    box.write("own", "")
+    assert box.attempt("open('../outside/file')") == "done"
+    assert box.attempt("open('own'); open('/etc/passwd')", "--read=workspace") == "done"
+    box.refuses("open('../outside/file')", "--read=workspace")
+
+
+def test_starting_in_home_opens_nothing(box):
+    box.refuses("open('secret')", cwd=box.home)
+
+
+def test_starting_below_home_opens_only_that_directory(box):
+    project = box.write("../home/project/data", "").parent
+    assert box.attempt("open('data')", cwd=project) == "done"
+    box.refuses("open('../secret')", cwd=project)
+
+
+def test_a_script_in_home_opens_only_itself_and_the_files_in_its_arguments(box):
+    script = box.write("../home/try.sh", "cat ~/secret &>/dev/null && echo true || echo false")
+    assert result(box.run(script)) is False
+    assert result(box.run(script, box.home)) is False
+    assert result(box.run(script, box.home / "secret")) is True
+    assert result(box.run("--no-sandbox", script)) is True
+
+
+@pytest.mark.parametrize("flags", [[], ["--cwd=../state"], ["--allow-read=.."]], ids=str)
+def test_the_state_directory_is_hidden(box, flags):
+    decoy = box.write("../state/decoy", "")
+    box.refuses(f"open('{decoy}')", *flags)
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["/etc/decoy", "/etc/app/decoy", "/run/secrets/decoy", "/home/a/decoy", "/dev/shm/decoy"],
+)
+def test_secret_places_are_hidden(box, path):
+    setup = f"install -D -m 600 -o {box.uid} /dev/null {path}"
+    box.refuses(f"open({path!r})", **box.private_machine(setup))
+
+
+@pytest.mark.parametrize("directory", ["/etc/app", "/run/secrets"])
+def test_starting_in_a_secret_place_does_not_open_it(box, directory):
+    machine = box.private_machine(f"install -D -m 600 -o {box.uid} /dev/null {directory}/decoy")
+    box.refuses("open('decoy')", "--cwd", directory, **machine)
+
+
+def test_public_files_beside_secrets_are_readable(box):
+    machine = box.private_machine(f"""
+        install -D -m 600 -o {box.uid} /dev/null /etc/app/decoy
+        echo a >/etc/app/public; mkdir /run/secrets; echo b >/run/app.pid
+    """)
+    assert box.output("cat /etc/app/public /run/app.pid", **machine) == "a\nb"
+
+
+def test_standard_devices_work_and_a_terminal_does_not(box):
+    assert box.output("echo >/dev/null; head -qc2 /dev/zero /dev/urandom | wc -c") == "4"
+    for end in os.openpty():
+        box.cleanup.callback(os.close, end)
+    os.fchown(end, box.uid, -1)
+    box.refuses(f"os.open({os.ttyname(end)!r}, os.O_RDONLY | os.O_NOCTTY)")
+
+
+def test_renaming_across_directories_needs_abi_2(box):
+    code = "os.chdir(os.environ['TMPDIR']); os.makedirs('a/b'); os.rename('a/b', 'b')"
+    assert box.attempt(code) == ("EXDEV" if box.abi == 1 else "done")
+
+
+@pytest.mark.parametrize("flag", ["--allow-read", "--allow-write", "--allow-socket"])
+def test_a_grant_on_a_missing_path_says_so(box, flag):
+    done = box.call("run", flag, "absent", "--sh", "echo {}")
+    assert done.returncode == 3
+    assert "absent" in done.stdout + done.stderr

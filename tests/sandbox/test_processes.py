@@ -1,0 +1,108 @@
+import ctypes
+
+import pytest
+
+from .box import REFUSED, result
+
+# SIGWINCH does nothing to a process that has not asked for it.
+ACTS = {
+    "kill": "os.kill(pid, signal.SIGWINCH)",
+    "kill_group": "os.killpg(pid, signal.SIGWINCH)",
+    "prlimit": "resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0))",
+    "renice": "os.setpriority(os.PRIO_PROCESS, pid, 19)",
+    "affinity": "os.sched_setaffinity(pid, os.sched_getaffinity(0))",
+    "scheduler": "os.sched_setscheduler(pid, os.SCHED_BATCH, os.sched_param(0))",
+    "environment": "open(f'/proc/{pid}/environ').read()",
+}
+IMPORTS = "import resource, signal"
+
+
+@pytest.mark.parametrize("act", ACTS.values(), ids=ACTS)
+def test_another_process_is_out_of_reach(box, act):
+    other = box.bystander(start_new_session=True)
+    box.refuses(f"{IMPORTS}; pid = {other.pid}; {act}")
+
+
+def test_a_task_may_do_all_that_to_its_own_child(box):
+    start = "pid = subprocess.Popen(['sleep', '60'], start_new_session=True).pid"
+    assert box.attempt("; ".join([f"{IMPORTS}, subprocess", start, *ACTS.values()])) == "done"
+
+
+def test_a_pidfd_carries_no_signal(box):
+    pid = box.bystander().pid
+    code = f"import signal; signal.pidfd_send_signal(os.pidfd_open({pid}), signal.SIGWINCH)"
+    box.refuses(code, errors={"ENOSYS", *REFUSED})
+
+
+def test_another_process_cannot_be_traced(box):
+    # Yama would otherwise refuse the control too. -1 is PR_SET_PTRACER_ANY.
+    consent = "import ctypes as c; c.CDLL(None).prctl(0x59616D61, c.c_long(-1), 0, 0, 0)"
+    other = box.bystander("python3", "-uc", f"{consent}; print(); open(0).read()")
+    other.stdout.readline()
+    box.refuses(f"open('/proc/{other.pid}/mem')")
+    box.refuses(f"""
+        import ctypes
+        PTRACE_SEIZE = 0x4206
+        if ctypes.CDLL(None, use_errno=True).ptrace(PTRACE_SEIZE, {other.pid}, None, None):
+            raise OSError(ctypes.get_errno(), "ptrace")
+    """)
+
+
+def test_system_v_memory_is_out_of_reach(box):
+    libc, private, remove = ctypes.CDLL(None), 0, 0
+    segment = libc.shmget(private, 4096, 0o666)
+    assert segment >= 0
+    box.cleanup.callback(libc.shmctl, segment, remove, None)
+    code = f"""
+        import ctypes
+        if ctypes.CDLL(None, use_errno=True).shmat({segment}, None, 0) == -1:
+            raise OSError(ctypes.get_errno(), "shmat")
+    """
+    box.refuses(code, errors={"ENOSYS", *REFUSED})
+
+
+def test_namespaces_cannot_be_made(box):
+    code = "unshare --user true 2>/dev/null && echo true || echo false"
+    assert result(box.run("--sh", code)) is False
+    assert result(box.run("--no-sandbox", "--sh", code)) is True
+
+
+def test_signal_0_tells_the_living_from_the_dead(box):
+    other = box.bystander()
+    code = f"kill -0 {other.pid} 2>/dev/null && echo up || echo down"
+    assert box.output(code) == "up"
+    other.communicate()
+    assert box.output(code) == "down"
+
+
+def test_ps_shows_the_real_machine(box):
+    assert box.output(f"ps -o comm= -p {box.bystander().pid}") == "cat"
+
+
+def test_pgrep_does_not_match_the_dispatchers_own_command_line(box):
+    script = box.write("find.sh", 'read -r input; pgrep -cf "${input//\\"/}" || true')
+    name = f"service-{box.root.name}"
+    assert result(box.run("--input", f'"{name}"', script)) == 0
+    box.bystander("sh", "-c", "read line", name)
+    assert result(box.run("--input", f'"{name}"', script)) == 1
+
+
+def test_ss_names_the_owner_of_a_port(box):
+    server = box.listen(("127.0.0.1", 0))
+    owner = box.bystander(pass_fds=[server.fileno()])
+    code = f"ss -Hltnp 'sport = {server.getsockname()[1]}' | grep -o 'pid={owner.pid},'"
+    assert box.output(code) == f"pid={owner.pid},"
+
+
+def test_pidof_finds_a_program_by_its_path(box):
+    box.shell("cp /bin/cat service")
+    service = box.bystander("renamed", executable=box.cwd / "service")
+    assert box.output("pidof $PWD/service") == str(service.pid)
+
+
+def test_lsof_is_denied_and_not_silently_empty(box):
+    with open(box.outside / "file") as file:
+        holder = box.bystander(pass_fds=[file.fileno()])
+    code = f"lsof -t -a -p {holder.pid} ../outside/file || echo 0"
+    assert box.hint("--sh", code) == ["--no-sandbox"]
+    assert result(box.run("--no-sandbox", "--sh", code)) == holder.pid
