@@ -2,15 +2,18 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use subagent_runner::sandbox::Policy;
+use tokio::sync::OnceCell;
 
 use crate::attempt::Attempt;
 use crate::outcome::ERROR_CHARS;
 use crate::plan::{Plan, Planner};
 use crate::pool::{Pool, Scratch, Slot};
-use crate::{CancellationToken, Outcome, Status, Task, verdict};
+use crate::state::{Log, State};
+use crate::{Adapter, CancellationToken, Health, Outcome, Status, Task, verdict};
 
 /// How a [`Dispatcher`] is set up.
 #[derive(Clone, Debug)]
@@ -24,6 +27,8 @@ pub struct Config {
     pub error_chars: usize,
     /// Whether outcomes have `stats`.
     pub stats: bool,
+    /// Whether tasks that are `ok` get a log too.
+    pub keep_logs: bool,
     /// Makes this process a subreaper, which kills what a dead runner leaves behind. Only for a
     /// program that starts no children in other sessions itself, since it would kill those too.
     pub adopt_orphans: bool,
@@ -42,6 +47,7 @@ impl Config {
             state_dir: state_dir.and_then(|directory| std::path::absolute(directory).ok()),
             error_chars: ERROR_CHARS,
             stats: false,
+            keep_logs: false,
             adopt_orphans: false,
         }
     }
@@ -55,6 +61,8 @@ struct Shared {
     config: Config,
     planner: Arc<Planner>,
     pool: Pool,
+    /// Opened for the first log.
+    state: OnceCell<State>,
 }
 
 impl Dispatcher {
@@ -68,7 +76,7 @@ impl Dispatcher {
         let policy = Policy::new(scratch.root(), config.state_dir.as_deref());
         let planner = Arc::new(Planner::new(policy, scratch.path().join("lib"))?);
         let pool = Pool::new(config.runner.clone(), scratch, config.adopt_orphans)?;
-        Ok(Self(Arc::new(Shared { config, planner, pool })))
+        Ok(Self(Arc::new(Shared { config, planner, pool, state: OnceCell::new() })))
     }
 
     /// Runs one task. Whatever goes wrong is in the outcome. Dropping the future kills the task.
@@ -77,15 +85,46 @@ impl Dispatcher {
     }
 
     /// As [`Self::run`], but when `cancel` fires the task is stopped as at its timeout.
-    pub async fn run_until(&self, task: Task, cancel: &CancellationToken) -> Outcome {
-        let id = task.name();
-        let outcome = match self.attempt(&id, task, cancel).await {
-            Ok(Some(outcome)) => outcome,
-            Ok(None) => Outcome::because(&id, Status::Cancelled, "cancelled before it started"),
-            Err(error) => Outcome::because(&id, Status::NotStarted, error),
+    pub async fn run_until(&self, mut task: Task, cancel: &CancellationToken) -> Outcome {
+        let (id, retries) = (task.name(), task.retries.unwrap_or(0));
+        let delay = task.retry_delay.map_or(Duration::from_secs(1), |span| span.0);
+        let mut attempts = 0u32;
+        let (mut outcome, log) = loop {
+            let again = (attempts < retries).then(|| task.clone());
+            attempts = attempts.saturating_add(1);
+            let (outcome, log) = match self.attempt(&id, task, cancel).await {
+                Ok(Some(judged)) => judged,
+                Ok(None) => {
+                    (Outcome::because(&id, Status::Cancelled, "cancelled before it started"), None)
+                }
+                Err(error) => (Outcome::because(&id, Status::NotStarted, error), None),
+            };
+            match again.filter(|_| is_worth_retrying(&outcome)) {
+                Some(again)
+                    if cancel.run_until_cancelled(tokio::time::sleep(delay)).await.is_some() =>
+                {
+                    task = again
+                }
+                _ => break (outcome, log),
+            }
         };
+        outcome.attempts = (retries > 0).then_some(attempts);
+        if let Some(log) = log {
+            // The outcome matters more than its log.
+            outcome.log = self
+                .keep(&log)
+                .await
+                .inspect_err(|error| tracing::warn!(id, "no log: {error:#}"))
+                .ok();
+        }
         tracing::debug!(id, status = %outcome.status, ms = outcome.ms, "task ended");
         outcome
+    }
+
+    async fn keep(&self, log: &Log) -> Result<String> {
+        let directory =
+            self.0.config.state_dir.as_deref().context("there is no state directory")?;
+        self.0.state.get_or_try_init(|| State::open(directory)).await?.keep_log(log).await
     }
 
     /// The command, limits and effective grants that `task` would run with.
@@ -102,7 +141,7 @@ impl Dispatcher {
         id: &str,
         task: Task,
         cancel: &CancellationToken,
-    ) -> Result<Option<Outcome>> {
+    ) -> Result<Option<(Outcome, Option<Log>)>> {
         let Shared { config, pool, .. } = &*self.0;
         let Some(room) = cancel.run_until_cancelled(pool.room()).await else { return Ok(None) };
         let (_room, mut slot) = (room?, pool.take()?);
@@ -112,7 +151,10 @@ impl Dispatcher {
             };
             let attempt = self.start(&mut slot, &plan).await?;
             let seen = attempt.watch(&mut slot, cancel).await;
-            Ok(Some(verdict::judge(id, &plan, seen, config)))
+            let (outcome, evidence) = verdict::judge(id, &plan, seen, config);
+            let evidence = evidence.filter(|_| config.keep_logs || outcome.status != Status::Ok);
+            let is_json = plan.task.adapter.unwrap_or_default() == Adapter::Json;
+            Ok(Some((outcome, evidence.map(|evidence| Log::new(evidence, &plan.mask, is_json)))))
         }
         .await;
         pool.give_back(slot).await;
@@ -126,7 +168,7 @@ impl Dispatcher {
         if task.args.is_empty() && task.allow_read.is_empty() && task.allow_write.is_empty() {
             return planner.plan(task);
         }
-        let patience = task.limits().timeout.max(std::time::Duration::from_secs(5));
+        let patience = task.limits().timeout.max(Duration::from_secs(5));
         let planning = tokio::task::spawn_blocking(move || planner.plan(task));
         tokio::time::timeout(patience, planning)
             .await
@@ -139,7 +181,7 @@ impl Dispatcher {
             let was_new = slot.is_new();
             let launch = slot.prepare(plan, self.0.planner.library());
             match launch {
-                Ok(launch) => match Attempt::start(slot, launch, &plan.task).await? {
+                Ok(launch) => match Attempt::start(slot, launch, plan).await? {
                     Ok(attempt) => return Ok(attempt),
                     Err(error) if was_new => bail!("the runner did not start: {error}"),
                     Err(_) => {}
@@ -150,5 +192,13 @@ impl Dispatcher {
             let dead = std::mem::replace(slot, self.0.pool.take()?);
             self.0.pool.give_back(dead).await;
         }
+    }
+}
+
+fn is_worth_retrying(outcome: &Outcome) -> bool {
+    match outcome.status {
+        Status::Failed | Status::Timeout | Status::Stalled => true,
+        Status::Ok => outcome.health() != Health::Healthy,
+        _ => false,
     }
 }

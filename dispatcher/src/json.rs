@@ -20,6 +20,15 @@ impl Json {
         self.0.get()
     }
 
+    pub(crate) fn raw(&self) -> &RawValue {
+        &self.0
+    }
+
+    /// For our own values, whose keys are all strings.
+    pub(crate) fn of(value: &impl Serialize) -> Self {
+        Self(serde_json::value::to_raw_value(value).unwrap_or_default())
+    }
+
     pub(crate) fn from_compact(text: Vec<u8>) -> Option<Self> {
         RawValue::from_string(String::from_utf8(text).ok()?).ok().map(Self)
     }

@@ -3,7 +3,7 @@
 //! A task flows one way, and each step is a module:
 //!
 //! ```text
-//! source → task → batch → plan → pool → attempt → output → verdict → outcome
+//! source → task → batch → plan → pool → attempt → adapter → verdict → outcome → report
 //! ```
 //!
 //! A [`Task`] says what to run. The [`Dispatcher`] resolves it to a plan, hands that to a runner
@@ -33,17 +33,21 @@
 
 #![forbid(unsafe_code)]
 
+mod adapter;
 mod attempt;
 mod batch;
 mod denial;
 mod dispatcher;
 pub mod doctor;
 mod json;
+mod mask;
 mod outcome;
 mod output;
 mod plan;
 mod pool;
+pub mod report;
 pub mod source;
+pub mod state;
 mod task;
 pub mod text;
 mod verdict;
@@ -53,7 +57,7 @@ pub use dispatcher::{Config, Dispatcher};
 pub use json::Json;
 pub use outcome::{Health, Outcome, Stats, Status};
 pub use subagent_runner::protocol::Limit;
-pub use task::{Bytes, Language, NetGrant, Read, Span, Task};
+pub use task::{Adapter, Bytes, Language, NetGrant, Read, Schema, Span, Task};
 pub use tokio_util::sync::CancellationToken;
 
 /// If this process was started as a runner, serves its dispatcher and exits. Call it at the start

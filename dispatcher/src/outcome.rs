@@ -42,10 +42,23 @@ pub struct Outcome {
     /// How many lines of plain text followed the result.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ignored_lines: Option<u64>,
+    /// How many times it ran, if it has `retries`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempts: Option<u32>,
+    /// The name of its log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log: Option<String>,
+    /// Whether this is the outcome of an earlier run of a resumable batch.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub resumed: bool,
+    /// When a resumed task ended, in RFC 3339.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<String>,
     /// What the task used, if that was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stats: Option<Stats>,
     /// Milliseconds from start to end.
+    #[serde(default)]
     pub ms: u64,
 }
 
@@ -148,6 +161,10 @@ impl Outcome {
             hint: None,
             partial: None,
             ignored_lines: None,
+            attempts: None,
+            log: None,
+            resumed: false,
+            finished_at: None,
             stats: None,
             ms: 0,
         }
@@ -168,6 +185,12 @@ impl Outcome {
             }
             _ => Health::Unknown,
         }
+    }
+}
+
+impl fmt::Display for Health {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(["ok", "warning", "critical", "unknown"][usize::from(self.exit_code())])
     }
 }
 

@@ -1,7 +1,8 @@
 //! Text that people and scripts wrote: reading it in, and showing it safely.
 
+use std::fmt::Display;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, BufRead, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -13,15 +14,36 @@ pub(crate) const BOM: &str = "\u{feff}";
 
 /// Reads a UTF-8 file of bounded size, without its byte order mark.
 pub fn read(path: &Path) -> Result<String> {
+    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    read_all(file, path.display())
+}
+
+pub(crate) fn read_all(source: impl Read, name: impl Display) -> Result<String> {
     let mut text = String::new();
-    File::open(path)
-        .and_then(|file| file.take(MOST_INPUT_BYTES + 1).read_to_string(&mut text))
-        .with_context(|| format!("cannot read {}", path.display()))?;
+    source
+        .take(MOST_INPUT_BYTES + 1)
+        .read_to_string(&mut text)
+        .with_context(|| format!("cannot read {name}"))?;
     if text.len() as u64 > MOST_INPUT_BYTES {
-        bail!("{} is larger than {} MiB", path.display(), MOST_INPUT_BYTES >> 20);
+        bail!("{name} is larger than {} MiB", MOST_INPUT_BYTES >> 20);
     }
     text.drain(..text.len() - text.trim_start_matches(BOM).len());
     Ok(text)
+}
+
+/// The next line, trimmed. After `InvalidData` the reader stands at the line that follows.
+pub(crate) fn read_line(reader: &mut impl BufRead) -> io::Result<Option<String>> {
+    let mut line = Vec::new();
+    if reader.take(MOST_INPUT_BYTES + 1).read_until(b'\n', &mut line)? == 0 {
+        return Ok(None);
+    }
+    let invalid = |message: String| io::Error::new(io::ErrorKind::InvalidData, message);
+    if line.len() as u64 > MOST_INPUT_BYTES && !line.ends_with(b"\n") {
+        reader.skip_until(b'\n')?;
+        return Err(invalid(format!("the line is longer than {} MiB", MOST_INPUT_BYTES >> 20)));
+    }
+    let line = str::from_utf8(&line).map_err(|error| invalid(error.to_string()))?;
+    Ok(Some(line.trim_start_matches(BOM).trim().to_owned()))
 }
 
 /// `text` as one line of at most `most` characters that can do nothing to a terminal.

@@ -6,113 +6,168 @@
 use nix::sys::signal::Signal;
 use subagent_runner::protocol::{Ending, Exit, Stop};
 
+use crate::adapter::{Context, Reading};
 use crate::attempt::{End, Observation};
 use crate::denial::Denial;
 use crate::outcome::ERROR_CHARS;
-use crate::output::{Finding, Stderr};
+use crate::output::{Excerpt, Finding, Overflow, Stdout};
 use crate::plan::Plan;
-use crate::{Bytes, Config, Health, Limit, Outcome, Span, Stats, Status, Task, text};
+use crate::{Adapter, Bytes, Config, Health, Json, Limit, Outcome, Span, Stats, Status, Task};
 
-pub fn judge(id: &str, plan: &Plan, seen: Observation, config: &Config) -> Outcome {
-    let Observation { end, stdout, stderr, stdout_bytes, stderr_bytes } = seen;
-    let ending = match end {
-        End::Ended(ending) => ending,
-        End::NotStarted(why) => return Outcome::because(id, Status::NotStarted, why),
-        End::Lost(elapsed) => {
-            let lost = Outcome::because(
-                id,
-                Status::Unknown,
-                "the task's runner died, so the task was killed",
-            );
-            return Outcome { partial: stdout.partial, ms: elapsed.as_millis() as u64, ..lost };
-        }
-    };
-    let succeeded = ending.exit == Some(Exit::Code(0));
-    let stderr = stderr.finish(!succeeded || !matches!(stdout.finding, Finding::Result { .. }));
-    let denial = Denial::find(plan, &ending.refusals, &stderr.complaints, succeeded);
-    let flooded = stdout_bytes + stderr_bytes > plan.task.max_output();
-    let stop = ending.stop.or(flooded.then_some(Stop::Limit(Limit::MaxOutput)));
-    let stop =
-        stop.or_else(|| hit_max_file(&ending, &stderr).then_some(Stop::Limit(Limit::MaxFile)));
-    let cause = stderr.cause.filter(|_| config.error_chars > 0);
+/// What a log is made from, if the outcome turns out to need one.
+pub struct Evidence {
+    pub stdout: Excerpt,
+    pub stderr: Excerpt,
+    pub oversized: Option<Overflow>,
+}
 
-    let mut outcome = Outcome::new(id, Status::Ok);
-    outcome.hint = denial.as_ref().map(|denial| denial.hint.clone());
-    if stop.is_none() {
-        (outcome.exit_code, outcome.signal) = match ending.exit {
-            Some(Exit::Code(code @ 1..)) => (Some(code), None),
-            Some(Exit::Signal(number)) => (None, Some(signal_name(number))),
-            _ => (None, None),
-        };
+/// Why a task is not `ok`.
+struct Problem {
+    status: Status,
+    limit: Option<Limit>,
+    error: String,
+}
+
+impl Problem {
+    fn new(status: Status, error: impl ToString) -> Self {
+        Self { status, limit: None, error: error.to_string() }
     }
-    let problem = match (stop, stdout.finding, denial) {
-        (Some(stop), ..) => Some(stopped(stop, &plan.task, &mut outcome)),
-        (None, Finding::TooLarge { bytes }, _) => {
-            outcome.limit = Some(Limit::MaxResult);
-            let allowed = Bytes(plan.task.max_result());
-            Some((
-                Status::Limit,
-                format!("the result has {bytes} bytes, and max_result is {allowed}"),
-            ))
-        }
-        (None, _, Some(denial)) => {
-            Some((Status::Denied, format!("the sandbox refused {}", denial.what)))
-        }
-        (None, ..) if !succeeded => {
-            Some((Status::Failed, cause.unwrap_or_else(|| failure(&outcome))))
-        }
-        (None, Finding::Flawed(flaw), _) => Some((Status::BadResult, flaw.to_string())),
-        (None, Finding::Nothing, _) => {
-            outcome.hint = Some("print the result as JSON on the last line of stdout".into());
-            let said = cause.map(|cause| format!("; stderr: {cause}")).unwrap_or_default();
-            Some((Status::NoResult, format!("no JSON on stdout{said}")))
-        }
-        (None, Finding::Result { json, ignored_lines }, _) => match Health::of_result(&json) {
-            Err(why) => Some((Status::BadResult, why.to_owned())),
-            Ok(_) => {
-                outcome.result = Some(json);
-                outcome.ignored_lines = Some(ignored_lines).filter(|&lines| lines > 0);
-                None
-            }
-        },
+}
+
+/// There is no evidence of a task that did not start.
+pub fn judge(
+    id: &str,
+    plan: &Plan,
+    seen: Observation,
+    config: &Config,
+) -> (Outcome, Option<Evidence>) {
+    let Observation { end, collected, after_exit, stderr, excerpts: [out, err] } = seen;
+    let (Plan { task, mask, .. }, mut outcome) = (plan, Outcome::new(id, Status::Ok));
+    let (ending, elapsed) = match end {
+        End::NotStarted(why) => return (Outcome::because(id, Status::NotStarted, why), None),
+        End::Lost(elapsed) => (None, elapsed),
+        End::Ended(ending @ Ending { elapsed, .. }) => (Some(ending), elapsed),
     };
-    if let Some((status, error)) = problem {
-        let most = if config.error_chars == 0 { ERROR_CHARS } else { config.error_chars };
-        (outcome.status, outcome.error) = (status, Some(text::one_line(&error, most)));
-        outcome.partial = stdout.partial;
+    let exit = ending.as_ref().and_then(|ending| ending.exit);
+    let exited_0 = exit == Some(Exit::Code(0));
+    let error_chars = if config.error_chars == 0 { ERROR_CHARS } else { config.error_chars };
+    let is_plain_success =
+        exited_0 && out.total() > 0 && task.adapter.unwrap_or_default() == Adapter::Json;
+    let mut stderr = stderr.finish(!is_plain_success);
+    let cause = stderr.cause.as_deref().filter(|_| config.error_chars > 0);
+    let Reading { stdout: Stdout { finding, partial }, exit_is_verdict, complaints } =
+        collected.finish(after_exit, &Context { exit, cause, mask, summary_chars: error_chars });
+    stderr.complaints.extend(complaints);
+
+    let mut evidence = Evidence { stdout: out, stderr: err, oversized: None };
+    let printed = evidence.stdout.total() + evidence.stderr.total();
+    let refusals = ending.as_ref().map_or(&[][..], |ending| &ending.refusals);
+    let denial = Denial::find(plan, refusals, &stderr.complaints, exited_0);
+    let stop = ending.as_ref().and_then(|ending| ending.stop).or_else(|| {
+        let flooded = (printed > task.max_output()).then_some(Limit::MaxOutput);
+        flooded
+            .or_else(|| hit_max_file(exit, stderr.cause.as_deref()).then_some(Limit::MaxFile))
+            .map(Stop::Limit)
+    });
+    if let Finding::TooLarge(overflow) = &finding {
+        evidence.oversized = Some(overflow.clone());
     }
-    outcome.ms = ending.elapsed.as_millis() as u64;
-    outcome.stats = config.stats.then_some(Stats {
+    let stop = stop.or(evidence.oversized.as_ref().map(|_| Stop::Limit(Limit::MaxResult)));
+
+    let verdict = match (stop, &denial) {
+        _ if ending.is_none() => {
+            Err(Problem::new(Status::Unknown, "the task's runner died, so the task was killed"))
+        }
+        (Some(stop), _) => Err(stopped(stop, task)),
+        (None, Some(denial)) => {
+            Err(Problem::new(Status::Denied, format!("the sandbox refused {}", denial.what)))
+        }
+        (None, None) if !exit_is_verdict => {
+            Err(Problem::new(Status::Failed, cause.map_or_else(|| describe(exit), str::to_owned)))
+        }
+        (None, None) => accept(&finding, task, cause),
+    };
+    match verdict {
+        Ok((result, ignored_lines)) => {
+            outcome.result = Some(mask.json(result));
+            outcome.ignored_lines = Some(ignored_lines).filter(|&lines| lines > 0);
+        }
+        Err(Problem { status, limit, error }) => {
+            (outcome.status, outcome.limit) = (status, limit);
+            outcome.error = Some(mask.line(&error, error_chars));
+            let adapted =
+                if let Finding::Result { json, .. } = finding { Some(json) } else { None };
+            outcome.partial = partial
+                .or(adapted.filter(|json| json.as_str().starts_with('{')))
+                .map(|json| mask.json(json));
+            outcome.hint = denial.map(|denial| mask.text(&denial.hint)).or_else(|| advice(status));
+            (outcome.exit_code, outcome.signal) = match exit.filter(|_| stop.is_none()) {
+                Some(Exit::Code(code @ 1..)) => (Some(code), None),
+                Some(Exit::Signal(number)) => (None, Some(signal_name(number))),
+                _ => (None, None),
+            };
+        }
+    }
+    outcome.ms = elapsed.as_millis() as u64;
+    outcome.stats = ending.filter(|_| config.stats).map(|ending| Stats {
         cpu_ms: ending.cpu_time.as_millis() as u64,
         peak_bytes: ending.peak_bytes,
-        stdout_bytes,
-        stderr_bytes,
+        stdout_bytes: evidence.stdout.total(),
+        stderr_bytes: evidence.stderr.total(),
         calls: 0,
     });
-    outcome
+    (outcome, Some(evidence))
+}
+
+/// The result of a script that ended well, and the number of lines after it.
+fn accept(finding: &Finding, task: &Task, cause: Option<&str>) -> Result<(Json, u64), Problem> {
+    let bad = |why: String| Problem::new(Status::BadResult, why);
+    match finding {
+        Finding::Result { json, ignored_lines } => {
+            Health::of_result(json).map_err(|why| bad(why.into()))?;
+            task.schema.iter().try_for_each(|schema| schema.check(json)).map_err(bad)?;
+            Ok((json.clone(), *ignored_lines))
+        }
+        Finding::Flawed(flaw) => Err(bad(flaw.to_string())),
+        Finding::TooLarge(_) => Err(stopped(Stop::Limit(Limit::MaxResult), task)),
+        Finding::Nothing => {
+            let said = cause.map(|cause| format!("; stderr: {cause}")).unwrap_or_default();
+            Err(Problem::new(Status::NoResult, format!("no JSON on stdout{said}")))
+        }
+    }
+}
+
+fn advice(status: Status) -> Option<String> {
+    (status == Status::NoResult)
+        .then(|| "print JSON last, or use --adapter text or --adapter exit".into())
 }
 
 /// For a file that the runner could not see, because the script deleted it or had no sandbox.
-fn hit_max_file(ending: &Ending, stderr: &Stderr) -> bool {
+fn hit_max_file(exit: Option<Exit>, cause: Option<&str>) -> bool {
     let signs =
         ["[Errno 27] File too large", "EFBIG:", ": File too large", "File size limit exceeded"];
-    let blames_size =
-        stderr.cause.iter().any(|cause| signs.iter().any(|sign| cause.contains(sign)));
-    matches!(ending.exit, Some(Exit::Code(code @ 1..)) if blames_size || code == 128 + Signal::SIGXFSZ as i32)
+    let blames_size = cause.is_some_and(|cause| signs.iter().any(|sign| cause.contains(sign)));
+    matches!(exit, Some(Exit::Code(code @ 1..)) if blames_size || code == 128 + Signal::SIGXFSZ as i32)
 }
 
-fn stopped(stop: Stop, task: &Task, outcome: &mut Outcome) -> (Status, String) {
+fn stopped(stop: Stop, task: &Task) -> Problem {
     let limits = task.limits();
     let span = |span: Option<Span>| span.map(|span| span.to_string()).unwrap_or_default();
     let limit = match stop {
         Stop::Timeout => {
-            return (Status::Timeout, format!("timed out after {}", Span(limits.timeout)));
+            return Problem::new(
+                Status::Timeout,
+                format!("timed out after {}", Span(limits.timeout)),
+            );
         }
         Stop::Stalled => {
-            return (Status::Stalled, format!("no output for {}", span(task.idle_timeout)));
+            return Problem::new(
+                Status::Stalled,
+                format!("no output for {}", span(task.idle_timeout)),
+            );
         }
-        Stop::Cancelled => return (Status::Cancelled, "cancelled".into()),
-        Stop::Limit(limit) => *outcome.limit.insert(limit),
+        Stop::Cancelled => return Problem::new(Status::Cancelled, "cancelled"),
+        Stop::Limit(limit) => limit,
     };
     let error = match limit {
         Limit::Memory => format!("used more than {} of memory", Bytes(limits.memory)),
@@ -122,13 +177,14 @@ fn stopped(stop: Stop, task: &Task, outcome: &mut Outcome) -> (Status, String) {
         Limit::MaxFile => format!("wrote a file past {}", Bytes(limits.max_file)),
         Limit::MaxResult => format!("gave a result of more than {}", Bytes(task.max_result())),
     };
-    (Status::Limit, error)
+    Problem { status: Status::Limit, limit: Some(limit), error }
 }
 
-fn failure(outcome: &Outcome) -> String {
-    match (&outcome.signal, outcome.exit_code) {
-        (Some(signal), _) => format!("killed by {signal}"),
-        (None, code) => format!("exited with code {}", code.unwrap_or_default()),
+fn describe(exit: Option<Exit>) -> String {
+    match exit {
+        Some(Exit::Code(code)) => format!("exited with code {code}"),
+        Some(Exit::Signal(number)) => format!("killed by {}", signal_name(number)),
+        None => "could not be killed".into(),
     }
 }
 

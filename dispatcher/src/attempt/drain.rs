@@ -1,19 +1,23 @@
 //! Stdout around the moment when a task's first process exits and others still hold the pipe.
 //! What they print later counts only if they then close it.
 
+use crate::Task;
+use crate::adapter::Collector;
 use crate::output::{ResultScanner, Stdout};
 
 pub struct Results {
     max_result: u64,
-    all: ResultScanner,
+    all: Collector,
     /// Stdout up to the exit, and stdout since.
-    split: Option<Box<(ResultScanner, ResultScanner)>>,
+    split: Option<Box<(Collector, ResultScanner)>>,
     stayed_open: bool,
 }
 
 impl Results {
-    pub fn new(max_result: u64) -> Self {
-        Self { max_result, all: ResultScanner::new(max_result), split: None, stayed_open: false }
+    pub fn new(task: &Task) -> Self {
+        let max_result = task.max_result();
+        let all = Collector::new(task.adapter.unwrap_or_default(), max_result);
+        Self { max_result, all, split: None, stayed_open: false }
     }
 
     pub fn feed(&mut self, chunk: &[u8]) {
@@ -30,13 +34,12 @@ impl Results {
         self.stayed_open = stayed_open;
     }
 
-    /// With `cut`, they were killed before their release.
-    pub fn finish(self, cut: bool) -> Stdout {
+    /// Returns the stdout that counts, and any that does not. With `cut`, the leftover processes
+    /// were killed before their release.
+    pub fn finish(self, cut: bool) -> (Collector, Option<Stdout>) {
         match self.split {
-            Some(split) if cut || self.stayed_open => {
-                split.0.finish().followed_by(&split.1.finish())
-            }
-            _ => self.all.finish(),
+            Some(split) if cut || self.stayed_open => (split.0, Some(split.1.finish())),
+            _ => (self.all, None),
         }
     }
 }

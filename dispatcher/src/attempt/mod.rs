@@ -15,7 +15,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::Sender;
 use tokio::time::{Instant, sleep_until};
 
-use crate::output::{StderrScanner, Stdout};
+use crate::adapter::Collector;
+use crate::output::{Excerpt, StderrScanner, Stdout};
+use crate::plan::Plan;
 use crate::pool::Slot;
 use crate::{CancellationToken, Task};
 use drain::Results;
@@ -41,10 +43,12 @@ pub enum End {
 /// All that was seen of an attempt.
 pub struct Observation {
     pub end: End,
-    pub stdout: Stdout,
+    pub collected: Collector,
+    /// What leftover processes printed without ever closing the pipe.
+    pub after_exit: Option<Stdout>,
     pub stderr: StderrScanner,
-    pub stdout_bytes: u64,
-    pub stderr_bytes: u64,
+    /// Of stdout and of stderr.
+    pub excerpts: [Excerpt; 2],
 }
 
 /// The things that are due at some time.
@@ -93,9 +97,10 @@ impl<'a> Attempt<'a> {
     pub async fn start(
         slot: &mut Slot,
         launch: Launch,
-        task: &'a Task,
+        plan: &'a Plan,
     ) -> Result<io::Result<Self>> {
-        let pipes = || io::Result::Ok((io::pipe()?, Pipe::new()?, Pipe::new()?));
+        let Plan { task, mask, .. } = plan;
+        let pipes = || io::Result::Ok((io::pipe()?, Pipe::new(mask)?, Pipe::new(mask)?));
         let ((script_stdin, mut stdin), (stdout, script_stdout), (stderr, script_stderr)) =
             pipes().context("cannot make the task's pipes")?;
         let input = input_line(task);
@@ -118,7 +123,7 @@ impl<'a> Attempt<'a> {
             stdin,
             stdout,
             stderr,
-            results: Results::new(task.max_result()),
+            results: Results::new(task),
             cause: StderrScanner::default(),
             alarms: Alarms::default(),
             flooded: false,
@@ -130,13 +135,9 @@ impl<'a> Attempt<'a> {
         self.results.feed(self.stdout.read_pending());
         self.cause.feed(self.stderr.read_pending());
         let drain_cut = matches!(&end, End::Ended(ending) if ending.drain_cut);
-        Observation {
-            end,
-            stdout: self.results.finish(drain_cut),
-            stderr: self.cause,
-            stdout_bytes: self.stdout.total,
-            stderr_bytes: self.stderr.total,
-        }
+        let (collected, after_exit) = self.results.finish(drain_cut);
+        let excerpts = [self.stdout.excerpt, self.stderr.excerpt];
+        Observation { end, collected, after_exit, stderr: self.cause, excerpts }
     }
 
     async fn until_end(&mut self, slot: &mut Slot, cancel: &CancellationToken) -> End {
@@ -190,7 +191,9 @@ impl<'a> Attempt<'a> {
         if self.alarms.clear(Alarm::Idle) {
             self.task.idle_timeout.inspect(|idle| self.alarms.set(Alarm::Idle, idle.0));
         }
-        if self.stdout.total + self.stderr.total > self.task.max_output() && !self.flooded {
+        if self.stdout.excerpt.total() + self.stderr.excerpt.total() > self.task.max_output()
+            && !self.flooded
+        {
             self.flooded = true;
             slot.tell(&Command::Stop(Stop::Limit(Limit::MaxOutput)));
         }

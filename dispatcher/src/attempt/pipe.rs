@@ -8,6 +8,9 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 
+use crate::mask::Mask;
+use crate::output::Excerpt;
+
 const READ_BYTES: usize = 64 << 10;
 
 enum End {
@@ -20,13 +23,16 @@ enum End {
 pub struct Pipe {
     end: End,
     chunk: Vec<u8>,
-    pub total: u64,
+    pub excerpt: Excerpt,
 }
 
 impl Pipe {
-    pub fn new() -> io::Result<(Self, PipeWriter)> {
+    pub fn new(mask: &Mask) -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
-        Ok((Self { end: End::Unwatched(reader), chunk: Vec::new(), total: 0 }, writer))
+        Ok((
+            Self { end: End::Unwatched(reader), chunk: Vec::new(), excerpt: Excerpt::new(mask) },
+            writer,
+        ))
     }
 
     pub fn watch(&mut self) -> io::Result<()> {
@@ -52,7 +58,7 @@ impl Pipe {
         if !matches!(receiver.read_buf(&mut self.chunk).await, Ok(1..)) {
             self.end = End::Closed;
         }
-        self.total += self.chunk.len() as u64;
+        self.excerpt.feed(&self.chunk);
         &self.chunk
     }
 
@@ -75,7 +81,7 @@ impl Pipe {
         self.chunk.resize(self.pending() as usize, 0);
         let fd = self.end.fd().filter(|_| !self.chunk.is_empty());
         let length = fd.and_then(|fd| rustix::io::read(fd, &mut self.chunk[..]).ok()).unwrap_or(0);
-        self.total += length as u64;
+        self.excerpt.feed(&self.chunk[..length]);
         &self.chunk[..length]
     }
 }

@@ -1,35 +1,59 @@
 //! Running many tasks, a bounded number at once.
 
+mod journal;
 mod reorder;
 
 use std::num::NonZeroUsize;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures_util::future::{FutureExt, OptionFuture};
 use futures_util::stream::{Stream, StreamExt};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use crate::source::Item;
-use crate::{CancellationToken, Dispatcher, Outcome};
+use crate::state::{Job, Resume};
+use crate::{CancellationToken, Dispatcher, Health, Outcome, Status};
+use journal::Journal;
 use reorder::Reorder;
 
 /// How a batch is run.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Batch {
-    /// The most tasks at once. The descriptor limit may make it fewer.
-    pub jobs: NonZeroUsize,
-    /// Outcomes in the order of their tasks, or else as they come.
-    pub ordered: bool,
+    /// The most tasks at once; by default the larger of 8 and the number of cores. The descriptor
+    /// limit may make it fewer.
+    pub jobs: Option<NonZeroUsize>,
+    /// Outcomes as they come, and not in the order of their tasks.
+    pub unordered: bool,
     /// Stops the tasks that are running, and reports the rest as cancelled.
     pub cancel: CancellationToken,
+    /// Fires `cancel` at the first outcome that is not healthy.
+    pub fail_fast: bool,
+    /// Fires `cancel` this long after the start.
+    pub deadline: Option<Duration>,
+    /// Skips what an earlier run finished, and records this one.
+    pub resume: Option<Arc<Resume>>,
+    /// Records the outcomes for `wait`, and lets tasks be stopped singly.
+    pub job: Option<Arc<Job>>,
+    /// Called as each task ends, even if its outcome has to wait its turn.
+    pub on_end: Arc<dyn Fn(&Outcome) + Send + Sync>,
 }
 
 impl Default for Batch {
     fn default() -> Self {
-        // Checks mostly wait, so even a small machine can run several.
-        let least = NonZeroUsize::MIN.saturating_add(7);
-        let jobs = std::thread::available_parallelism().map_or(least, |cores| cores.max(least));
-        Self { jobs, ordered: true, cancel: CancellationToken::new() }
+        Self {
+            jobs: None,
+            unordered: false,
+            cancel: CancellationToken::new(),
+            fail_fast: false,
+            deadline: None,
+            resume: None,
+            job: None,
+            on_end: Arc::new(|_| ()),
+        }
     }
 }
 
@@ -42,27 +66,42 @@ impl Batch {
         tasks: impl Stream<Item = Item> + Unpin,
         outcomes: mpsc::Sender<Outcome>,
     ) -> Result<()> {
+        // Checks mostly wait, so even a small machine can run several.
+        let default_jobs =
+            || std::thread::available_parallelism().map_or(8, |cores| cores.get().max(8));
+        let jobs = self.jobs.map_or_else(default_jobs, NonZeroUsize::get);
+        let journal = Journal { dispatcher, resume: self.resume.clone(), job: self.job.clone() };
+        let mut deadline = pin!(OptionFuture::from(self.deadline.map(tokio::time::sleep)).fuse());
         let (mut tasks, mut more) = (tasks.enumerate(), true);
         let (mut running, mut reorder) = (JoinSet::new(), Reorder::default());
-        loop {
-            let (index, outcome) = tokio::select! {
+        let mut why_cancelled = None;
+        while more || !running.is_empty() {
+            let (index, mut outcome) = tokio::select! {
                 biased;
-                task = tasks.next(), if more && running.len() < self.jobs.get() => match task {
-                    Some((index, Ok(task))) => {
-                        let (dispatcher, cancel) = (dispatcher.clone(), self.cancel.clone());
-                        running.spawn(async move { (index, dispatcher.run_until(task, &cancel).await) });
-                        continue;
-                    }
-                    Some((index, Err(outcome))) => (index, *outcome),
-                    None => {
-                        more = false;
-                        continue;
-                    }
-                },
+                Some(()) = &mut deadline => {
+                    self.cut_off(&mut why_cancelled, || "the batch's deadline passed".into());
+                    continue;
+                }
                 Some(ended) = running.join_next() => ended.context("a task's supervisor failed")?,
-                else => return Ok(()),
+                item = tasks.next(), if more && running.len() < jobs => {
+                    match item {
+                        Some((index, item)) => drop(running.spawn(journal.run(index, item, self.cancel.clone()))),
+                        None => more = false,
+                    }
+                    continue;
+                }
             };
-            let mut due = if self.ordered { reorder.put(index, outcome) } else { Some(outcome) };
+            if outcome.status == Status::Cancelled {
+                outcome.error = why_cancelled.clone().or(outcome.error);
+            } else if self.fail_fast && outcome.health() != Health::Healthy {
+                self.cut_off(&mut why_cancelled, || {
+                    format!("cut off after a problem in {}", outcome.id)
+                });
+            }
+            journal.record(index, &outcome).await;
+            (self.on_end)(&outcome);
+
+            let mut due = if self.unordered { Some(outcome) } else { reorder.put(index, outcome) };
             while let Some(outcome) = due {
                 if outcomes.send(outcome).await.is_err() {
                     self.cancel.cancel();
@@ -70,6 +109,14 @@ impl Batch {
                 }
                 due = reorder.take_due().context("cannot read back a waiting outcome")?;
             }
+        }
+        Ok(())
+    }
+
+    fn cut_off(&self, reason: &mut Option<String>, why: impl FnOnce() -> String) {
+        if !self.cancel.is_cancelled() {
+            *reason = Some(crate::text::one_line(&why(), crate::outcome::ERROR_CHARS));
+            self.cancel.cancel();
         }
     }
 }

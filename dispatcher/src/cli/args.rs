@@ -3,14 +3,17 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
-use subagent_dispatcher::{Language, Task, source};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use globset::Glob;
+use subagent_dispatcher::report::{Destination, View};
+use subagent_dispatcher::source::Defaults;
+use subagent_dispatcher::{Language, Span, Task};
 
 const EXAMPLES: &str = "\
 Examples:
   dispatcher run check.py --warn 80
-  dispatcher run --sh 'df --output=pcent / | tail -n 1 | tr -d \" %\"'
-  dispatcher batch -j 16 checks.toml
+  dispatcher run --adapter exit --allow-net=db:5432 pg_isready -h db
+  dispatcher batch checks.toml --only-problems --output prometheus=checks.prom
 
 Exit codes: 0 healthy, 1 warning, 2 critical or failed, 3 unknown or bad usage.";
 
@@ -25,17 +28,57 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run one task, and print one line
-    Run(Run),
+    Run(Box<Run>),
     /// Run many tasks, and print a line for each
-    Batch(Batch),
+    Batch(Box<Batch>),
+    /// Turn outcome lines into another format
+    Report {
+        /// Files of outcome lines [default: stdin]
+        #[arg(value_name = "FILE")]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// List background jobs
+    Jobs,
+    /// Wait for a job, print its outcomes, and exit as its command would have
+    Wait {
+        /// What --background printed
+        job: String,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Cancel a job, or one of its tasks
+    Stop {
+        /// What --background printed
+        job: String,
+        /// The id of the task
+        id: Option<String>,
+    },
+    /// Print the head and tail of what a task printed
+    Logs {
+        /// The `log` of an outcome
+        log: String,
+        /// Print only this part, without a heading
+        #[arg(long, ignore_case = true)]
+        part: Option<Part>,
+    },
     /// Show which guarantees this machine enforces, and by what
     Doctor,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Part {
+    Stdout,
+    Stderr,
+    /// A result that was larger than max_result
+    Result,
 }
 
 #[derive(Args)]
 pub struct Run {
     /// A path or a program on PATH, and then its arguments
-    #[arg(value_name = "SCRIPT [ARG]", trailing_var_arg = true, required_unless_present = "code")]
+    #[arg(value_name = "SCRIPT", trailing_var_arg = true, required_unless_present = "code")]
     words: Vec<String>,
     /// Run this Python code in place of a script
     #[arg(long, value_name = "CODE", group = "code", allow_hyphen_values = true)]
@@ -51,7 +94,7 @@ pub struct Run {
     id: Option<String>,
     /// Give the script this stdin in place of the input line
     #[arg(long, conflicts_with = "input")]
-    stdin: bool,
+    pub stdin: bool,
     #[command(flatten)]
     pub common: Common,
 }
@@ -67,6 +110,24 @@ pub struct Batch {
     /// Print outcomes as they come, not in the order of the tasks
     #[arg(long)]
     pub unordered: bool,
+    /// Run each task once for each line of FILE, with the line as its last argument
+    #[arg(long, value_name = "FILE")]
+    pub each: Option<PathBuf>,
+    /// Run only the tasks whose ids match
+    #[arg(long, value_name = "GLOB")]
+    pub only: Vec<Glob>,
+    /// Cancel the rest at the first outcome that is not healthy
+    #[arg(long)]
+    pub fail_fast: bool,
+    /// Cancel the rest this long after the start
+    #[arg(long, value_name = "TIME")]
+    pub deadline: Option<Span>,
+    /// Record outcomes under NAME, and skip the tasks that were healthy before
+    #[arg(long, value_name = "NAME")]
+    pub resume: Option<String>,
+    /// Run again the tasks that were running when an earlier run died
+    #[arg(long, requires = "resume")]
+    pub retry_unknown: bool,
     #[command(flatten)]
     pub common: Common,
 }
@@ -75,24 +136,52 @@ pub struct Batch {
 #[derive(Args)]
 #[command(about = None, long_about = None)]
 pub struct Common {
+    /// A TOML file with [defaults] for every task
+    #[arg(long, value_name = "FILE", env = "DISPATCHER_CONFIG", hide_env_values = true)]
+    pub config: Option<std::ffi::OsString>,
+    /// Run nothing, and exit 3, while another run holds the lock NAME
+    #[arg(long, value_name = "NAME")]
+    pub lock: Option<String>,
+    /// Print a job's name and return; see jobs, wait and stop
+    #[arg(long)]
+    pub background: bool,
     /// Print each task's command, limits and grants, and run nothing
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
     pub task: Task,
-    /// Print the bare result, or the error on stderr
-    #[arg(long, help_heading = "Output")]
-    pub raw: bool,
+    #[command(flatten)]
+    pub output: Output,
     /// Add CPU time, peak memory and bytes printed to each outcome
     #[arg(long, help_heading = "Output")]
     pub stats: bool,
     /// Most characters in an error; 0 keeps the script's stderr out of it
     #[arg(long, value_name = "N", default_value_t = 200, help_heading = "Output")]
     pub error_chars: usize,
+    /// Keep a log of the tasks that are ok, too
+    #[arg(long, help_heading = "Output")]
+    pub keep_logs: bool,
+}
+
+#[derive(Args)]
+#[command(about = None, long_about = None)]
+pub struct Output {
+    #[command(flatten)]
+    pub view: View,
+    /// Also write all outcomes to a file, atomically; may repeat
+    #[arg(long = "output", value_name = "FORMAT=FILE", help_heading = "Output")]
+    pub files: Vec<Destination>,
+}
+
+impl Common {
+    pub fn defaults(&self) -> anyhow::Result<Defaults> {
+        let config = self.config.as_ref().filter(|config| !config.is_empty());
+        Defaults::new(self.task.clone(), config.map(AsRef::as_ref))
+    }
 }
 
 impl Run {
-    pub fn task(&self) -> Task {
+    pub fn task(&self, defaults: &Defaults) -> Task {
         let inline = [
             (&self.python, Language::Python),
             (&self.sh, Language::Sh),
@@ -100,18 +189,18 @@ impl Run {
         ];
         let (code, language) =
             inline.into_iter().find_map(|(code, language)| Some((code.clone()?, language))).unzip();
-        let flags = self.common.task.clone();
-        let mut words = self.words.iter().cloned();
-        let script = if code.is_none() { words.next() } else { None };
-        Task {
+        let task = Task {
             id: self.id.clone(),
-            script: script
-                .map(|script| source::named_script(script.as_ref(), flags.cwd.as_deref())),
-            args: words.collect(),
             code,
             language,
             inherit_stdin: self.stdin,
-            ..flags
+            ..Task::default()
+        };
+        match self.words.split_first().filter(|_| task.code.is_none()) {
+            Some((script, args)) => {
+                defaults.script(script.as_ref(), Task { args: args.to_vec(), ..task })
+            }
+            None => defaults.apply(Task { args: self.words.clone(), ..task }),
         }
     }
 }

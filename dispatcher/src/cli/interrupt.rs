@@ -20,7 +20,7 @@ pub struct Interrupt {
 
 impl Interrupt {
     /// Starts listening on the current runtime.
-    pub fn listen() -> Result<Self> {
+    pub fn listen(watch_stdout: bool) -> Result<Self> {
         let mut heard = vec![Signal::SIGINT, Signal::SIGTERM];
         if !subagent_runner::sys::is_ignored(Signal::SIGHUP) {
             heard.push(Signal::SIGHUP);
@@ -47,10 +47,11 @@ impl Interrupt {
             }
         });
         // A file cannot be watched, and never closes.
-        if let Ok(stdout) = io::stdout()
-            .as_fd()
-            .try_clone_to_owned()
-            .and_then(pipe::Sender::from_owned_fd_unchecked)
+        if watch_stdout
+            && let Ok(stdout) = io::stdout()
+                .as_fd()
+                .try_clone_to_owned()
+                .and_then(pipe::Sender::from_owned_fd_unchecked)
         {
             let on_close = interrupt.clone();
             tokio::spawn(async move {

@@ -1,16 +1,22 @@
 //! The command-line front end. It holds no logic of its own: flags in, lines and an exit code out.
 
 mod args;
+mod background;
 mod doctor;
 mod interrupt;
+mod progress;
+mod stored;
 mod tasks;
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
 use nix::sys::signal::Signal;
+use subagent_dispatcher::report::Format;
+use subagent_dispatcher::state::State;
 use subagent_dispatcher::{Config, Health, text};
 use tokio::runtime::Runtime;
 use tracing::level_filters::LevelFilter;
@@ -52,13 +58,34 @@ fn execute(command: Command) -> Result<u8> {
     }
     match command {
         Command::Run(run) => tasks::run(&run),
-        Command::Batch(batch) => tasks::batch(batch),
+        Command::Batch(batch) => tasks::batch(&batch),
+        Command::Report { files, output } => stored::report(files, &output),
+        Command::Jobs => runtime()?.block_on(stored::jobs()),
+        Command::Wait { job, output } => runtime()?.block_on(stored::wait(&job, &output)),
+        Command::Stop { job, id } => runtime()?.block_on(stored::stop(&job, id.as_deref())),
+        Command::Logs { log, part } => runtime()?.block_on(stored::logs(&log, part)),
         Command::Doctor => doctor::print(),
     }
 }
 
 fn complain(message: &str) {
     let _ = writeln!(io::stderr(), "dispatcher: {}", text::one_line(message, 2000));
+}
+
+fn print_line(value: &impl serde::Serialize) -> Result<()> {
+    writeln!(io::stdout(), "{}", serde_json::to_string(value)?).context("cannot write to stdout")
+}
+
+fn format_for_many() -> Format {
+    if io::stdout().is_terminal() { Format::Table } else { Format::Jsonl }
+}
+
+fn state_directory() -> Result<PathBuf> {
+    config().state_dir.context("there is no home directory; set DISPATCHER_STATE_DIR")
+}
+
+async fn open_state() -> Result<State> {
+    State::open(&state_directory()?).await
 }
 
 fn config() -> Config {

@@ -1,89 +1,178 @@
 //! `dispatcher run` and `dispatcher batch`: a run is a batch of one.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal};
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use futures_util::stream::{self, BoxStream, StreamExt};
-use serde::Serialize;
+use subagent_dispatcher::report::{Format, Report};
 use subagent_dispatcher::source::{Item, Sources};
-use subagent_dispatcher::{Batch, CancellationToken, Dispatcher, Health, Outcome};
+use subagent_dispatcher::state::{Job, Lock, Resume};
+use subagent_dispatcher::{Batch, CancellationToken, Dispatcher, Health};
+use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
 
 use super::args::{self, Common};
+use super::background::{self, Side};
 use super::interrupt::Interrupt;
+use super::progress::Progress;
+use super::{open_state, print_line, state_directory};
 
 /// How many outcomes may wait for a slow reader before no more tasks are started.
 const OUTCOMES_QUEUED: usize = 16;
+const NO_TASKS: &str = "there are no tasks to run";
 
 type Tasks = BoxStream<'static, Item>;
 
-pub fn run(run: &args::Run) -> Result<u8> {
-    let batch = Batch {
-        jobs: std::num::NonZeroUsize::MIN,
-        ordered: false,
-        cancel: CancellationToken::new(),
-    };
-    execute(&run.common, batch, |_| stream::iter([Ok(run.task())]).boxed())
-}
-
-pub fn batch(args: args::Batch) -> Result<u8> {
-    let sources = Sources::open(&args.sources, args.common.task.clone())?;
-    let defaults = Batch::default();
-    let batch =
-        Batch { jobs: args.jobs.unwrap_or(defaults.jobs), ordered: !args.unordered, ..defaults };
-    execute(&args.common, batch, |cancel| sources.into_stream(cancel))
-}
-
-fn execute(
-    options: &Common,
+/// What a command asks for, whichever command it was.
+struct Work<'a> {
+    options: &'a Common,
     batch: Batch,
-    tasks: impl FnOnce(CancellationToken) -> Tasks,
-) -> Result<u8> {
-    let runtime = super::runtime()?;
-    let interrupt = runtime.block_on(async { Interrupt::listen() })?;
-    let mut config = super::config();
-    (config.error_chars, config.stats) = (options.error_chars, options.stats);
-    let dispatcher = Dispatcher::new(config)?;
-    let tasks = tasks(interrupt.cancel.clone());
+    tasks: Box<dyn FnOnce(CancellationToken) -> Tasks>,
+    count: Option<usize>,
+    reads_stdin: bool,
+    /// The name, and whether to retry unknown tasks.
+    resume: Option<(&'a str, bool)>,
+    default_format: Format,
+}
 
-    let worst = if options.dry_run {
-        runtime.block_on(describe(&dispatcher, tasks))
-    } else {
-        let (sender, outcomes) = mpsc::channel(OUTCOMES_QUEUED);
-        let batch = Batch { cancel: interrupt.cancel.clone(), ..batch };
-        let running = runtime.spawn(batch.run(dispatcher.clone(), tasks, sender));
-        let worst = print_all(outcomes, options.raw).inspect_err(|_| interrupt.cancel.cancel());
-        runtime.block_on(running)??;
-        worst
-    };
-    drop(dispatcher);
+pub fn run(args: &args::Run) -> Result<u8> {
+    let task = args.task(&args.common.defaults()?);
+    execute(Work {
+        options: &args.common,
+        batch: Batch { jobs: Some(NonZeroUsize::MIN), ..Batch::default() },
+        tasks: Box::new(|_| stream::iter([Ok(task)]).boxed()),
+        count: Some(1),
+        reads_stdin: args.stdin,
+        resume: None,
+        default_format: Format::Jsonl,
+    })
+}
+
+pub fn batch(args: &args::Batch) -> Result<u8> {
+    let mut sources = Sources::open(&args.sources, args.common.defaults()?)?;
+    args.each.iter().try_for_each(|file| sources.each(file))?;
+    sources.only(&args.only)?;
+    let args::Batch { jobs, unordered, fail_fast, deadline, .. } = *args;
+    execute(Work {
+        options: &args.common,
+        batch: Batch {
+            jobs,
+            unordered,
+            fail_fast,
+            deadline: deadline.map(|span| span.0),
+            ..Batch::default()
+        },
+        count: sources.count(),
+        reads_stdin: sources.reads_stdin(),
+        tasks: Box::new(|cancel| sources.into_stream(cancel)),
+        resume: args.resume.as_deref().map(|name| (name, args.retry_unknown)),
+        default_format: super::format_for_many(),
+    })
+}
+
+fn execute(work: Work<'_>) -> Result<u8> {
+    let options = work.options;
+    let mut config = super::config();
+    (config.error_chars, config.stats, config.keep_logs) =
+        (options.error_chars, options.stats, options.keep_logs);
+    if options.dry_run {
+        return super::runtime()?
+            .block_on(describe(&Dispatcher::new(config)?, (work.tasks)(CancellationToken::new())));
+    }
+    let _lock =
+        options.lock.as_ref().map(|name| Lock::take(&state_directory()?, name)).transpose()?;
+    let launch =
+        match options.background.then(|| background::split(work.reads_stdin)).transpose()? {
+            Some(Side::Caller(exit_code)) => return Ok(exit_code),
+            Some(Side::Job(launch)) => Some(launch),
+            None => None,
+        };
+    let runtime = super::runtime()?;
+    let exit_code = supervise(work, Dispatcher::new(config)?, launch, &runtime);
     // A thread may be stuck on a dead network mount.
     runtime.shutdown_background();
-    match interrupt.exit_code() {
-        Some(code) if code != super::CLOSED_PIPE || worst.is_err() => Ok(code),
-        _ => Ok(worst?.context("there are no tasks to run")?.exit_code()),
-    }
+    exit_code
 }
 
-/// Returns the worst health among the outcomes.
-fn print_all(mut outcomes: mpsc::Receiver<Outcome>, raw: bool) -> Result<Option<Health>> {
-    let mut worst = None;
-    while let Some(outcome) = outcomes.blocking_recv() {
-        worst = worst.max(Some(outcome.health()));
-        match (&outcome.result, raw) {
-            (_, false) => print_line(&outcome)?,
-            (Some(result), true) => print_line(result)?,
-            (None, true) => {
-                let hint = outcome.hint.map(|hint| format!(" (hint: {hint})")).unwrap_or_default();
-                let error = outcome.error.unwrap_or_default();
-                super::complain(&format!("{}: {}: {error}{hint}", outcome.id, outcome.status));
-            }
+fn supervise(
+    work: Work<'_>,
+    dispatcher: Dispatcher,
+    launch: Option<background::Launch>,
+    runtime: &Runtime,
+) -> Result<u8> {
+    let Work { options, mut batch, .. } = work;
+    let view = &options.output.view;
+    let report = Report::new(view, work.default_format, &options.output.files)?;
+    let interrupt = runtime.block_on(async { Interrupt::listen(launch.is_none()) })?;
+    batch.cancel = interrupt.cancel.child_token();
+    let mut tasks = (work.tasks)(batch.cancel.clone());
+
+    if launch.is_some() || work.resume.is_some() {
+        let state = runtime.block_on(open_state())?;
+        if let Some((name, retry_unknown)) = work.resume {
+            batch.resume =
+                Some(Arc::new(runtime.block_on(Resume::open(&state, name, retry_unknown))?));
+        }
+        if let Some(launch) = launch {
+            // Every task is on record before the caller goes on, so none can vanish with the job.
+            let items: Vec<Item> = runtime.block_on(tasks.collect());
+            let id = |item: &Item| {
+                item.as_ref().map_or_else(|outcome| outcome.id.clone(), |task| task.name())
+            };
+            let ids: Vec<String> = items.iter().map(id).collect();
+            ids.first().context(NO_TASKS)?;
+            let job =
+                runtime.block_on(Job::create(&state, &ids, view, interrupt.cancel.clone()))?;
+            print_line(&serde_json::json!({ "job": job.name() }))?;
+            launch.release_caller()?;
+            (batch.job, tasks) = (Some(Arc::new(job)), stream::iter(items).boxed());
         }
     }
-    Ok(worst)
+    let is_watched = io::stdout().is_terminal()
+        && !view.raw
+        && view.format.unwrap_or(work.default_format) == Format::Table;
+    let progress = is_watched.then(|| Progress::show(work.count, &mut batch));
+
+    let (job, cancel) = (batch.job.clone(), batch.cancel.clone());
+    let (sender, outcomes) = mpsc::channel(OUTCOMES_QUEUED);
+    let running = runtime.spawn(batch.run(dispatcher.clone(), tasks, sender));
+    let report = collect(outcomes, report, &cancel);
+    drop(progress);
+    let worst = runtime.block_on(running)?.and_then(|()| report.finish());
+    let exit_code = match interrupt.exit_code() {
+        // A reader that left once it had every line has cost nothing.
+        Some(code) if code != super::CLOSED_PIPE || worst.is_err() => Ok(code),
+        _ => worst.and_then(|worst| worst.context(NO_TASKS)).map(Health::exit_code),
+    };
+    drop(dispatcher);
+    if let Some(job) = job {
+        runtime
+            .block_on(job.finish(*exit_code.as_ref().unwrap_or(&Health::Unknown.exit_code())))?;
+    }
+    exit_code
 }
 
-async fn describe(dispatcher: &Dispatcher, mut tasks: Tasks) -> Result<Option<Health>> {
+fn collect(
+    mut outcomes: mpsc::Receiver<subagent_dispatcher::Outcome>,
+    mut report: Report,
+    cancel: &CancellationToken,
+) -> Report {
+    while let Some(outcome) = outcomes.blocking_recv() {
+        report.add(&outcome, SystemTime::now());
+        if outcomes.is_empty() {
+            report.flush();
+        }
+        if report.is_broken() {
+            cancel.cancel();
+        }
+    }
+    report
+}
+
+async fn describe(dispatcher: &Dispatcher, mut tasks: Tasks) -> Result<u8> {
     let mut worst = None;
     while let Some(item) = tasks.next().await {
         let described = item.and_then(|task| dispatcher.describe(task));
@@ -91,12 +180,5 @@ async fn describe(dispatcher: &Dispatcher, mut tasks: Tasks) -> Result<Option<He
             worst.max(Some(described.as_ref().map_or_else(|o| o.health(), |_| Health::Healthy)));
         described.map_or_else(|outcome| print_line(&outcome), |plan| print_line(&plan))?;
     }
-    Ok(worst)
-}
-
-/// One write for each line, so that several dispatchers can share a pipe or a file.
-fn print_line(value: &impl Serialize) -> Result<()> {
-    let mut line = serde_json::to_vec(value)?;
-    line.push(b'\n');
-    io::stdout().write_all(&line).context("cannot write to stdout")
+    Ok(worst.context(NO_TASKS)?.exit_code())
 }

@@ -42,10 +42,11 @@ pub struct Complaint {
 pub struct Stderr {
     /// The last uncaught exception, else the last line that reads as an error, else the last line.
     pub cause: Option<String>,
+    pub last_line: Option<String>,
     pub complaints: Vec<Complaint>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct StderrScanner {
     unread: Vec<u8>,
     colourless: Colourless,
@@ -74,8 +75,12 @@ impl StderrScanner {
             self.lines.finish(|piece, ends_line| self.reader.take(piece, ends_line));
         }
         let Reader { uncaught, error, previous, complaints, .. } = self.reader;
-        let cause = [uncaught, error, previous].into_iter().find(|line| !line.is_empty());
-        Stderr { cause: cause.map(|line| lossy(&line)), complaints }
+        let text = |line: &Vec<u8>| (!line.is_empty()).then(|| lossy(line));
+        Stderr {
+            cause: [&uncaught, &error, &previous].into_iter().find_map(text),
+            last_line: text(&previous),
+            complaints,
+        }
     }
 }
 
@@ -92,7 +97,7 @@ fn blames_permissions(text: &[u8]) -> bool {
 }
 
 /// A multi-line report of an exception that is being read.
-#[derive(Default)]
+#[derive(Clone, Default)]
 enum Report {
     #[default]
     None,
@@ -102,7 +107,7 @@ enum Report {
     Node { place: String, lines_seen: u8, after_caret: bool },
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Reader {
     in_long_line: bool,
     report: Report,

@@ -54,3 +54,11 @@ impl Colourless {
         }
     }
 }
+
+/// Output as text that does nothing to a terminal but fill lines.
+pub fn plain_text(output: &[u8]) -> String {
+    let mut colourless = Colourless::default();
+    let text =
+        String::from_utf8_lossy(colourless.strip(output)).replace("\r\n", "\n").replace('\r', "\n");
+    text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "")
+}

@@ -3,10 +3,15 @@
 mod cause;
 mod colour;
 mod document;
+mod excerpt;
 mod lines;
 mod result;
 mod shape;
+mod spool;
 
 pub use cause::{Complaint, Stderr, StderrScanner};
+pub use colour::plain_text;
 pub use document::Document;
+pub use excerpt::Excerpt;
 pub use result::{Finding, ResultScanner, Stdout};
+pub use spool::{Overflow, Spool};

@@ -4,6 +4,7 @@ use super::colour::Colourless;
 use super::document::{Document, Progress};
 use super::lines::Lines;
 use super::shape::{self, Flaw};
+use super::spool::{Overflow, Spool};
 use crate::Json;
 use crate::text::BOM;
 
@@ -22,7 +23,7 @@ pub struct Stdout {
 pub enum Finding {
     Nothing,
     Result { json: Json, ignored_lines: u64 },
-    TooLarge { bytes: u64 },
+    TooLarge(Overflow),
     Flawed(Flaw),
 }
 
@@ -81,10 +82,10 @@ fn restart_point(chunk: &[u8], max_result: u64) -> Option<usize> {
 }
 
 /// A value, or something that was meant as one.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 enum Seen {
     Valid,
-    TooLarge(u64),
+    TooLarge(Overflow),
     Flawed(Flaw),
 }
 
@@ -108,9 +109,8 @@ struct Rule {
     overlap: Vec<u8>,
 
     document: Document,
-    /// The document being read, or the bare value on the last line; as much of it as is allowed.
-    text: Vec<u8>,
-    dropped_bytes: u64,
+    /// The document being read, or the bare value on the last line.
+    text: Spool,
     is_container: bool,
     /// The indentation of the line on which a document that is still open began.
     open_at: Option<usize>,
@@ -172,7 +172,7 @@ impl Rule {
         if matches!(first, b'{' | b'[' | b'"' | b'-' | b'0'..=b'9' | b't' | b'f' | b'n') {
             self.document.reset();
             self.text.clear();
-            (self.dropped_bytes, self.is_container) = (0, matches!(first, b'{' | b'['));
+            self.is_container = matches!(first, b'{' | b'[');
             self.open_at = Some(indent);
             let Err(flaw) = self.advance(line, ends_line) else { return };
             self.open_at = None;
@@ -197,7 +197,8 @@ impl Rule {
             };
             return self.flawed(flaw, line.starts_with(b"\"").then(|| indent.saturating_sub(1)));
         }
-        self.last_scalar = self.last_scalar.or(shape::foreign_scalar(trimmed).map(Seen::Flawed));
+        self.last_scalar =
+            self.last_scalar.take().or(shape::foreign_scalar(trimmed).map(Seen::Flawed));
         self.overlap.clear();
         self.search_text(line, ends_line);
         if self.line == Line::Settled && shape::leaves_brackets_open(line) {
@@ -222,18 +223,15 @@ impl Rule {
 
     /// Adds a piece to the document that is open.
     fn advance(&mut self, piece: &[u8], ends_line: bool) -> Result<(), Flaw> {
-        let mut progress = self.document.push(piece, &mut self.text);
+        let mut progress = self.document.push(piece, &mut self.text.bytes);
         if progress == Progress::Open && ends_line {
-            progress = match self.document.push(b"\n", &mut self.text) {
+            progress = match self.document.push(b"\n", &mut self.text.bytes) {
                 Progress::Open => Progress::Open,
                 Progress::Complete(_) => Progress::Complete(piece.len()),
                 Progress::Broken(_) => Progress::Broken(piece.len()),
             };
         }
-        if self.dropped_bytes > 0 || self.text.len() as u64 > self.max_result {
-            self.dropped_bytes += self.text.len() as u64;
-            self.text.clear();
-        }
+        self.text.settle(self.max_result);
         self.line = match progress {
             Progress::Open => Line::InDocument,
             Progress::Complete(end) => nothing_more(&piece[end..]).map(|()| Line::AfterDocument)?,
@@ -257,9 +255,9 @@ impl Rule {
 
     fn accept(&mut self) {
         self.open_at = None;
-        let seen = if self.dropped_bytes > 0 {
-            Seen::TooLarge(self.dropped_bytes)
-        } else if str::from_utf8(&self.text).is_err() {
+        let seen = if let Some(overflow) = self.text.overflow() {
+            Seen::TooLarge(overflow.clone())
+        } else if str::from_utf8(&self.text.bytes).is_err() {
             Seen::Flawed(Flaw::NotUtf8)
         } else {
             Seen::Valid
@@ -270,7 +268,7 @@ impl Rule {
             return;
         }
         if let Seen::Valid = seen {
-            std::mem::swap(&mut self.container_text, &mut self.text);
+            std::mem::swap(&mut self.container_text, &mut self.text.bytes);
         }
         (self.last_container, self.debris_beyond, self.ignored_lines) = (Some(seen), None, 0);
     }
@@ -287,7 +285,7 @@ impl Rule {
         let partial = Json::from_compact(self.container_text);
         let (seen, json, ignored_lines) = match (self.last_container, self.last_scalar) {
             (None, None) => return Stdout { finding: Finding::Nothing, partial },
-            (None, Some(scalar)) => (scalar, Json::from_compact(self.text), 0),
+            (None, Some(scalar)) => (scalar, Json::from_compact(self.text.bytes), 0),
             (Some(flawed @ Seen::Flawed(_)), _) | (_, Some(flawed @ Seen::Flawed(_))) => {
                 (flawed, None, 0)
             }
@@ -297,7 +295,7 @@ impl Rule {
         let finding = match (seen, json) {
             (Seen::Valid, Some(json)) => Finding::Result { json, ignored_lines },
             (Seen::Valid, None) => Finding::Flawed(Flaw::Syntax),
-            (Seen::TooLarge(bytes), _) => Finding::TooLarge { bytes },
+            (Seen::TooLarge(overflow), _) => Finding::TooLarge(overflow),
             (Seen::Flawed(flaw), _) => Finding::Flawed(flaw),
         };
         Stdout { finding, partial }

@@ -6,6 +6,7 @@ mod installation;
 pub mod library;
 mod programs;
 pub mod script;
+mod secrets;
 
 use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
@@ -18,11 +19,13 @@ use subagent_runner::protocol::{Confinement, Launch};
 use subagent_runner::sandbox::{self, Access, Grants, Network, Policy, ReadBase};
 use subagent_runner::tmpdir;
 
+use crate::mask::Mask;
 use crate::task::{is_abstract_socket, resolve_path};
 use crate::{NetGrant, Read, Task};
 use environment::Environment;
 use programs::Programs;
 use script::Invocation;
+use secrets::Secrets;
 
 /// A task with every name looked up.
 pub struct Plan {
@@ -31,6 +34,7 @@ pub struct Plan {
     pub invocation: Invocation,
     environment: Environment,
     writable: Vec<PathBuf>,
+    pub mask: Mask,
     pub sandbox: Option<Sandbox>,
 }
 
@@ -45,6 +49,7 @@ pub struct Sandbox {
 pub struct Planner {
     policy: Policy,
     programs: Programs,
+    secrets: Secrets,
     environment: Environment,
     library: PathBuf,
     git: git::GlobalConfig,
@@ -69,6 +74,7 @@ impl Planner {
         Ok(Self {
             policy,
             programs: Programs::default(),
+            secrets: Secrets::default(),
             environment: Environment::from_caller(),
             git: git::GlobalConfig::install(&library)?,
             library,
@@ -86,13 +92,14 @@ impl Planner {
             Some(cwd) => existing("cwd", cwd, Path::new("."))?,
             None => std::env::current_dir().context("cannot tell the current directory")?,
         };
-        let mut environment = self.environment.with(&task.env);
+        let (secrets, mask) = self.secrets.read(&task.secret, &cwd)?;
+        let mut environment = self.environment.with(task.env.iter().chain(&secrets));
         let invocation = Invocation::of(&task, &cwd, &self.programs.lookup(&environment, &cwd))?;
         if let Some(directory) = &invocation.program.path_prefix {
             environment.prepend_path("PATH", directory);
         }
         let writable = all_existing("allow_write", &task.allow_write, &cwd)?;
-        let mut plan = Plan { task, cwd, invocation, environment, writable, sandbox: None };
+        let mut plan = Plan { task, cwd, invocation, environment, writable, mask, sandbox: None };
         if plan.task.sandbox.unwrap_or(true) {
             let sandbox = self.confine(&plan)?;
             plan.environment.adapt_to_sandbox(self.git.replacement(&sandbox.access));
@@ -166,6 +173,8 @@ impl Plan {
             items.into_iter().map(|item| item.as_ref().to_string_lossy().into_owned()).collect()
         }
         let (task, limits) = (&self.task, self.task.limits());
+        let command = texts(self.invocation.words(Path::new(""), &task.args));
+        let command: Vec<String> = command.iter().map(|word| self.mask.text(word)).collect();
         let sandbox = self.sandbox.as_ref().map(|sandbox| {
             json!({
                 "read": task.read.unwrap_or_default(),
@@ -180,7 +189,7 @@ impl Plan {
         });
         json!({
             "id": task.name(),
-            "command": texts(self.invocation.words(Path::new(""), &task.args)),
+            "command": command,
             "cwd": self.cwd.to_string_lossy(),
             "env": texts(self.environment.names()),
             "limits": {

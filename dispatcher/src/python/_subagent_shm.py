@@ -27,7 +27,7 @@ def _open(name: str, flags: int, mode: int = 0o600) -> int:
 
 
 def _adapt_semaphores() -> None:
-    import _multiprocessing
+    import _multiprocessing  # type: ignore[import-not-found]
     import ctypes
     import weakref
 

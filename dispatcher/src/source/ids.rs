@@ -27,7 +27,9 @@ impl Ids {
     /// A task without an id gets its script's stem: `disk`, then `disk-2`.
     pub fn assign(&mut self, mut task: Task) -> Task {
         if task.id.is_none() {
-            task.id = Some(self.unused(&task.name()));
+            let label = task.label();
+            task.id = Some(self.unused(&label));
+            task.label = Some(label);
         }
         task
     }

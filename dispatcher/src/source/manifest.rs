@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::Defaults;
 use super::entry::{Entry, Fault, LineIndex, describe};
 use super::ids::Ids;
 use crate::task::resolve_path;
@@ -15,14 +16,14 @@ use crate::{Task, text};
 pub struct Manifest {
     path: PathBuf,
     directory: PathBuf,
-    /// The flags, over the manifest's defaults.
+    /// The flags, over the manifest's defaults, over the configuration's.
     defaults: Task,
     tasks: Vec<Entry>,
 }
 
 impl Manifest {
     /// `None` if the name is not that of a manifest.
-    pub fn read(path: &Path, caller: &Path, flags: &Task) -> Result<Option<Self>> {
+    pub fn read(path: &Path, beneath: &Defaults) -> Result<Option<Self>> {
         let split = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             Some("toml") => super::toml::entries,
             Some("json") => json_entries,
@@ -30,12 +31,16 @@ impl Manifest {
             _ => return Ok(None),
         };
         let (defaults, tasks) = split(&text::read(path)?).map_err(|fault| locate(path, &fault))?;
-        let directory = caller.join(path.parent().unwrap_or(path));
+        let directory = beneath.caller.join(path.parent().unwrap_or(path));
         let defaults = defaults.map_or(Ok(Task::default()), |entry| parse(&entry, &directory));
-        let mut defaults = defaults.map_err(|fault| locate(path, &fault))?;
+        let defaults = defaults.map_err(|fault| locate(path, &fault))?;
+        let mut defaults = beneath.flags.clone().over(&defaults).over(&beneath.config);
         defaults.cwd.get_or_insert_with(|| directory.clone());
-        let defaults = flags.clone().over(&defaults);
         Ok(Some(Self { path: path.to_owned(), directory, defaults, tasks }))
+    }
+
+    pub fn count(&self) -> usize {
+        self.tasks.len()
     }
 
     /// Finds the first fault in any task, and reserves their ids.
@@ -57,6 +62,16 @@ impl Manifest {
         task.check().map_err(|message| entry.fault(message))?;
         Ok(task)
     }
+}
+
+/// The `[defaults]` of a configuration file, with paths that start at its directory.
+pub fn read_config(path: &Path, caller: &Path) -> Result<Task> {
+    let directory = caller.join(path.parent().unwrap_or(path));
+    let defaults = super::toml::entries(&text::read(path)?).and_then(|entries| match entries {
+        (_, tasks) if !tasks.is_empty() => Err(tasks[0].fault("tasks belong in a manifest".into())),
+        (defaults, _) => defaults.map_or(Ok(Task::default()), |entry| parse(&entry, &directory)),
+    });
+    Ok(defaults.map_err(|fault| locate(path, &fault))?.anchored(&directory))
 }
 
 fn locate(path: &Path, fault: &Fault) -> anyhow::Error {

@@ -1,4 +1,4 @@
-//! Where a batch's tasks come from.
+//! Where tasks come from, and the layers of defaults beneath them.
 
 mod directory;
 mod entry;
@@ -8,16 +8,57 @@ mod stream;
 mod toml;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use futures_util::future::ready;
 use futures_util::stream::{self as streams, BoxStream, StreamExt};
+use globset::{Glob, GlobSet};
 
-use crate::{CancellationToken, Outcome, Task};
+use crate::task::resolve_path;
+use crate::{CancellationToken, Outcome, Task, text};
 use ids::Ids;
 use manifest::Manifest;
 
 /// A task, or the outcome of one that could not be read.
 pub type Item = Result<Task, Box<Outcome>>;
+
+/// What fills in a task's fields. A manifest's `[defaults]` go between these two.
+#[derive(Clone, Default)]
+pub struct Defaults {
+    flags: Task,
+    config: Task,
+    caller: PathBuf,
+}
+
+impl Defaults {
+    /// `config` is a TOML file with `[defaults]`.
+    pub fn new(flags: Task, config: Option<&Path>) -> Result<Self> {
+        let caller = std::env::current_dir().context("cannot tell the current directory")?;
+        let config = config.map(|path| manifest::read_config(path, &caller)).transpose()?;
+        let mut flags = flags;
+        flags.cwd = flags.cwd.map(|cwd| resolve_path(&cwd, &caller));
+        let start = flags.cwd.clone().unwrap_or_else(|| caller.clone());
+        Ok(Self { flags: flags.anchored(&start), config: config.unwrap_or_default(), caller })
+    }
+
+    /// Fills in a task that is in no manifest.
+    pub fn apply(&self, task: Task) -> Task {
+        task.over(&self.flags).over(&self.config)
+    }
+
+    /// The task for a script on the command line. The script is looked for in the task's `cwd`, and
+    /// then where the caller's shell would have completed it.
+    pub fn script(&self, script: &Path, rest: Task) -> Task {
+        let task = self.apply(rest);
+        let only_here =
+            task.cwd.as_ref().is_some_and(|cwd| !cwd.join(script).exists()) && script.is_file();
+        Task {
+            script: Some(if only_here { self.caller.join(script) } else { script.into() }),
+            ..task
+        }
+    }
+}
 
 enum Source {
     Scripts(Vec<PathBuf>),
@@ -28,56 +69,114 @@ enum Source {
 /// The tasks of a batch. Every manifest has been checked whole, so a bad one runs nothing.
 pub struct Sources {
     sources: Vec<Source>,
-    flags: Task,
+    defaults: Arc<Defaults>,
     ids: Ids,
+    targets: Option<Arc<[String]>>,
+    only: Option<GlobSet>,
 }
 
 impl Sources {
-    /// Opens scripts, directories of scripts, manifests, and `-` for JSON Lines on stdin. `flags`
-    /// beats a manifest's defaults and yields to a task's own fields.
-    pub fn open(paths: &[PathBuf], flags: Task) -> Result<Self> {
-        let caller = std::env::current_dir().context("cannot tell the current directory")?;
-        let flags = flags.anchored(&caller);
-        let (mut sources, mut ids) = (Vec::new(), Ids::default());
+    /// Opens scripts, directories of scripts, manifests, and `-` for JSON Lines on stdin.
+    pub fn open(paths: &[PathBuf], defaults: Defaults) -> Result<Self> {
+        let mut all = Self {
+            sources: Vec::new(),
+            defaults: defaults.into(),
+            ids: Ids::default(),
+            targets: None,
+            only: None,
+        };
         for path in paths {
-            sources.push(if path == Path::new("-") {
-                if sources.iter().any(|source| matches!(source, Source::Stdin)) {
-                    bail!("stdin (-) is given twice");
-                }
-                Source::Stdin
+            let source = if path == Path::new("-") {
+                all.claim_stdin().map(|()| Source::Stdin)?
             } else if path.is_dir() {
-                Source::Scripts(directory::scripts(&caller.join(path))?)
-            } else if let Some(manifest) = Manifest::read(path, &caller, &flags)? {
-                manifest.check(&mut ids)?;
+                Source::Scripts(directory::scripts(&all.defaults.caller.join(path))?)
+            } else if let Some(manifest) = Manifest::read(path, &all.defaults)? {
+                manifest.check(&mut all.ids)?;
                 Source::Manifest(Box::new(manifest))
             } else {
-                Source::Scripts(vec![named_script(path, flags.cwd.as_deref())])
-            });
+                Source::Scripts(vec![path.clone()])
+            };
+            all.sources.push(source);
         }
-        Ok(Self { sources, flags, ids })
+        Ok(all)
     }
 
-    /// The tasks in order, each with an id. Stdin is read until it ends or `cancel` fires.
+    /// Whether tasks will be read from stdin.
+    pub fn reads_stdin(&self) -> bool {
+        self.sources.iter().any(|source| matches!(source, Source::Stdin))
+    }
+
+    fn claim_stdin(&self) -> Result<()> {
+        if self.reads_stdin() { bail!("stdin (-) is given twice") } else { Ok(()) }
+    }
+
+    /// Runs each task once for each line of a file, or of stdin for `-`, as its last argument.
+    pub fn each(&mut self, file: &Path) -> Result<()> {
+        let text = match file.to_str() {
+            Some("-") => {
+                self.claim_stdin().and_then(|()| text::read_all(std::io::stdin(), "stdin"))?
+            }
+            _ => text::read(file)?,
+        };
+        let lines = text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
+        self.targets = Some(lines.map(str::to_owned).collect());
+        Ok(())
+    }
+
+    /// Leaves out the tasks whose ids match none of the globs, if there are any.
+    pub fn only(&mut self, globs: &[Glob]) -> Result<()> {
+        self.only = (!globs.is_empty()).then(|| GlobSet::new(globs)).transpose()?;
+        Ok(())
+    }
+
+    /// How many tasks there are, if that is known before they have been read.
+    pub fn count(&self) -> Option<usize> {
+        let counts = self.sources.iter().map(|source| match source {
+            Source::Scripts(scripts) => Some(scripts.len()),
+            Source::Manifest(manifest) => Some(manifest.count()),
+            Source::Stdin => None,
+        });
+        let tasks = counts.sum::<Option<usize>>().filter(|_| self.only.is_none())?;
+        Some(tasks * self.targets.as_ref().map_or(1, |targets| targets.len()))
+    }
+
+    /// The tasks in order, each with an id. Stdin is read until it ends, or soon after `cancel`.
     pub fn into_stream(self, cancel: CancellationToken) -> BoxStream<'static, Item> {
-        let Self { sources, flags, mut ids } = self;
+        let Self { sources, defaults, mut ids, targets, only } = self;
         let items = streams::iter(sources).flat_map(move |source| {
-            let flags = flags.clone();
+            let defaults = Arc::clone(&defaults);
             match source {
-                Source::Scripts(scripts) => {
-                    let task = move |script| Task { script: Some(script), ..flags.clone() };
-                    streams::iter(scripts).map(task).map(Ok).boxed()
-                }
+                Source::Scripts(scripts) => streams::iter(scripts)
+                    .map(move |script| Ok(defaults.script(&script, Task::default())))
+                    .boxed(),
                 Source::Manifest(manifest) => streams::iter(manifest.into_tasks()).map(Ok).boxed(),
-                Source::Stdin => stream::tasks(flags, cancel.clone()).boxed(),
+                Source::Stdin => stream::tasks(defaults, cancel.clone()).boxed(),
             }
         });
-        items.map(move |item| item.map(|task| ids.assign(task))).boxed()
+        let items = match targets {
+            Some(targets) => {
+                items.flat_map(move |item| for_each_target(item, Arc::clone(&targets))).boxed()
+            }
+            None => items.boxed(),
+        };
+        let is_wanted = move |item: &Item| match (item, &only) {
+            (Ok(task), Some(only)) => only.is_match(task.name()),
+            _ => true,
+        };
+        items
+            .map(move |item| item.map(|task| ids.assign(task)))
+            .filter(move |item| ready(is_wanted(item)))
+            .boxed()
     }
 }
 
-/// A script named on the command line is looked for in the task's `cwd`, and then where the
-/// caller's shell would have completed it.
-pub fn named_script(script: &Path, cwd: Option<&Path>) -> PathBuf {
-    let only_here = cwd.is_some_and(|cwd| !cwd.join(script).exists()) && script.is_file();
-    only_here.then(|| std::path::absolute(script).ok()).flatten().unwrap_or_else(|| script.into())
+fn for_each_target(item: Item, targets: Arc<[String]>) -> BoxStream<'static, Item> {
+    let Ok(task) = item else { return streams::iter([item]).boxed() };
+    let tasks = (0..targets.len()).map(move |index| {
+        let mut task = task.clone();
+        (task.label, task.id) = (Some(format!("{}:{}", task.name(), targets[index])), None);
+        task.args.push(targets[index].clone());
+        Ok(task)
+    });
+    streams::iter(tasks).boxed()
 }

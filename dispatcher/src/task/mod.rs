@@ -1,5 +1,6 @@
 //! The one description of a task, behind flags and manifests alike.
 
+mod schema;
 mod values;
 
 use std::num::NonZeroU32;
@@ -7,9 +8,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{ArgAction, Args};
+pub use schema::Schema;
 use serde::Deserialize;
 use subagent_runner::protocol::Limits;
-pub use values::{Bytes, Language, NetGrant, Read, Span};
+pub(crate) use values::choice;
+pub use values::{Adapter, Bytes, Language, NetGrant, Read, Span};
 
 use crate::json::{self, Json};
 
@@ -46,6 +49,21 @@ pub struct Task {
     /// Pass a variable to the script, or set one
     #[arg(long, value_name = "NAME[=VALUE]", help_heading = "Task")]
     pub env: Vec<String>,
+    /// As --env, or NAME=@FILE; the value is masked in outcomes and logs
+    #[arg(long, value_name = "NAME[=VALUE]", help_heading = "Task")]
+    pub secret: Vec<String>,
+    /// How output becomes a result [default: json]
+    #[arg(long, ignore_case = true, help_heading = "Task")]
+    pub adapter: Option<Adapter>,
+    /// A JSON Schema that the result must meet, or @FILE
+    #[arg(long, value_name = "JSON", help_heading = "Task")]
+    pub schema: Option<Schema>,
+    /// Extra attempts after a failure, a timeout or an unhealthy result [default: 0]
+    #[arg(long, value_name = "N", help_heading = "Task")]
+    pub retries: Option<u32>,
+    /// Time between attempts [default: 1s]
+    #[arg(long, value_name = "TIME", help_heading = "Task")]
+    pub retry_delay: Option<Span>,
 
     /// Wall clock time until SIGTERM [default: 30s]
     #[arg(long, value_name = "TIME", help_heading = "Limits")]
@@ -101,6 +119,10 @@ pub struct Task {
     #[arg(skip)]
     #[serde(skip)]
     pub inherit_stdin: bool,
+    /// What a batch makes the id from, by numbering it if it is repeated.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub label: Option<String>,
 }
 
 impl Task {
@@ -113,25 +135,31 @@ impl Task {
                     $($single: self.$single.or_else(|| weaker.$single.clone()),)*
                     $($list: weaker.$list.iter().cloned().chain(self.$list).collect(),)*
                     inherit_stdin: self.inherit_stdin,
+                    label: self.label,
                 }
             };
         }
         merged! {
             single: id script code language input cwd timeout grace idle_timeout memory cpu_time
-                processes max_output max_file max_result read sandbox;
-            lists: args env allow_read allow_write allow_socket allow_net
+                processes max_output max_file max_result read sandbox adapter schema retries
+                retry_delay;
+            lists: args env secret allow_read allow_write allow_socket allow_net
         }
     }
 
-    /// Makes the paths of the grants absolute, so that they keep their meaning when this task's
-    /// fields are laid over a task that has another working directory.
-    #[must_use]
-    pub fn anchored(mut self, caller: &Path) -> Self {
-        self.cwd = self.cwd.map(|cwd| resolve_path(&cwd, caller));
-        let start = self.cwd.as_deref().unwrap_or(caller);
+    /// Makes the paths of grants and secrets absolute, so that they keep their meaning in a task
+    /// that has another working directory.
+    pub(crate) fn anchored(mut self, start: &Path) -> Self {
         let files = self.allow_read.iter_mut().chain(&mut self.allow_write);
         let sockets = self.allow_socket.iter_mut().filter(|path| !is_abstract_socket(path));
         files.chain(sockets).for_each(|path| *path = resolve_path(path, start));
+        for entry in &mut self.secret {
+            if let Some((name, file)) =
+                entry.split_once("=@").filter(|(name, _)| !name.contains('='))
+            {
+                *entry = format!("{name}=@{}", resolve_path(file.as_ref(), start).display());
+            }
+        }
         self
     }
 
@@ -154,17 +182,32 @@ impl Task {
         {
             return Err(format!("`{name}` must be more than zero"));
         }
-        if self.env.iter().any(|entry| entry.is_empty() || entry.starts_with('=')) {
-            return Err("`env` takes NAME or NAME=VALUE".into());
+        if self
+            .env
+            .iter()
+            .chain(&self.secret)
+            .any(|entry| entry.is_empty() || entry.starts_with('='))
+        {
+            return Err("`env` and `secret` take NAME or NAME=VALUE".into());
+        }
+        if self.inherit_stdin && self.retries.is_some_and(|retries| retries > 0) {
+            return Err(
+                "--stdin cannot be read twice, so it cannot have `retries`; use --input".into()
+            );
         }
         Ok(())
     }
 
     /// The id, or what stands for it when there is none.
-    pub(crate) fn name(&self) -> String {
+    pub fn name(&self) -> String {
         let stem = || self.script.as_deref()?.file_stem().map(|s| s.to_string_lossy().into_owned());
         let nameless = || if self.code.is_some() { "code" } else { "task" }.to_owned();
         self.id.clone().or_else(stem).unwrap_or_else(nameless)
+    }
+
+    /// The id without any number that a batch added, which depends on the task's position.
+    pub(crate) fn label(&self) -> String {
+        self.label.clone().unwrap_or_else(|| self.name())
     }
 
     pub(crate) fn limits(&self) -> Limits {

@@ -24,7 +24,8 @@ pub struct Span(pub Duration);
 pub struct Bytes(pub u64);
 
 /// The language of inline code.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Language {
     /// `python3`, from `VIRTUAL_ENV` or else `PATH`
     #[default]
@@ -33,6 +34,21 @@ pub enum Language {
     Sh,
     /// `node`
     Node,
+}
+
+/// How a script's output becomes a result.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Adapter {
+    /// The last JSON line of stdout
+    #[default]
+    Json,
+    /// A monitoring plugin's verdict, summary and perfdata
+    Nagios,
+    /// Healthy if it exits 0
+    Exit,
+    /// All of stdout
+    Text,
 }
 
 /// What a sandboxed task may read without a grant.
@@ -123,7 +139,7 @@ pub fn json_or_file(text: &str) -> Result<Json, String> {
         Some(path) => text::read(Path::new(path)).map_err(|error| format!("{error:#}"))?.parse(),
         None => text.parse(),
     }
-    .map_err(|error| format!("not JSON: {error}"))
+    .map_err(|error| format!("not JSON or @FILE: {error}"))
 }
 
 /// A manifest's scalar as the word that a flag would be given.
@@ -134,7 +150,7 @@ fn word(value: Value) -> String {
     }
 }
 
-fn choice<T: ValueEnum>(text: &str) -> Result<T, String> {
+pub fn choice<T: ValueEnum>(text: &str) -> Result<T, String> {
     T::from_str(text, true).map_err(|_| {
         let names = T::value_variants().iter().filter_map(T::to_possible_value);
         let names: Vec<String> = names.map(|name| name.get_name().to_owned()).collect();
@@ -152,7 +168,7 @@ macro_rules! deserialize_as_flag {
     )*};
 }
 
-deserialize_as_flag!(Span: str::parse, Bytes: str::parse, Language: choice, Read: choice);
+deserialize_as_flag!(Span: str::parse, Bytes: str::parse, Language: choice, Read: choice, Adapter: choice);
 
 pub fn net_grants<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<NetGrant>, D::Error> {
     match Value::deserialize(deserializer)? {

@@ -55,7 +55,8 @@ pub(crate) fn confine_thread(variant: Variant) -> Result<(Brokering, Option<Owne
 /// `Path::starts_with` for canonical paths, which need no parsing. Every task asks it many times.
 fn is_within(path: &Path, directory: &Path) -> bool {
     let [path, directory] = [path, directory].map(|path| path.as_os_str().as_encoded_bytes());
-    path.strip_prefix(directory).is_some_and(|rest| matches!(rest, [] | [b'/', ..]) || directory == b"/")
+    path.strip_prefix(directory)
+        .is_some_and(|rest| matches!(rest, [] | [b'/', ..]) || directory == b"/")
 }
 
 /// Drops the calling thread's capabilities, except those of `kept` that it has.

@@ -1,16 +1,16 @@
 //! Typed wrappers for the system calls that no dependency offers safely. All unsafe code is here.
 
+mod alone;
 pub(crate) mod notify;
 pub(crate) mod process;
 pub(crate) mod socket;
-mod title;
 pub(crate) mod vfork;
 
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
+pub use alone::{detach, replace_command_line};
 use nix::errno::Errno;
 pub use process::is_ignored;
-pub use title::replace_command_line;
 
 /// The kernel's Landlock ABI version. The `landlock` crate keeps this to itself, and the seccomp
 /// filter depends on it.

@@ -75,13 +75,19 @@ pub fn reset_signal_dispositions() {
     }
 }
 
-/// Keeps whatever descriptors the caller leaked to this process from reaching a script.
+/// The descriptors beyond stderr that the caller leaked to this process. Ours all close on exec.
+pub(super) fn inherited_descriptors() -> std::io::Result<Vec<RawFd>> {
+    let entries = std::fs::read_dir("/proc/self/fd")?.flatten();
+    let open = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    // SAFETY: the command only reads a flag, whoever owns the descriptor.
+    Ok(open.filter(|&fd| fd > 2 && unsafe { libc::fcntl(fd, libc::F_GETFD) } == 0).collect())
+}
+
+/// Keeps inherited descriptors from reaching a script.
 pub fn hide_inherited_descriptors() -> std::io::Result<()> {
-    for entry in std::fs::read_dir("/proc/self/fd")? {
-        if let Some(fd @ 3..) = entry?.file_name().to_str().and_then(|fd| fd.parse().ok()) {
-            // SAFETY: the flag changes nothing until `execve`, whoever owns the descriptor.
-            unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
-        }
+    for fd in inherited_descriptors()? {
+        // SAFETY: the flag changes nothing until `execve`, whoever owns the descriptor.
+        unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
     }
     Ok(())
 }

@@ -131,7 +131,7 @@ fn the_size_that_counts_is_without_whitespace() {
         scanner.finish().finding
     };
     assert!(matches!(scan(5), Finding::Result { .. }));
-    assert!(matches!(scan(4), Finding::TooLarge { bytes: 5 }));
+    assert!(matches!(scan(4), Finding::TooLarge(whole) if whole.read().unwrap() == b"[1,2]"));
 }
 
 fn any_stream() -> impl Strategy<Value = String> {

@@ -1,0 +1,270 @@
+//! Background jobs: recorded by the process that runs them, and read or stopped by any other.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, ensure};
+use rusqlite::Connection;
+use serde::Serialize;
+use tokio::io::{AsyncBufReadExt, BufReader, Interest};
+use tokio::net::unix::pipe;
+
+use super::presence::{self, Presence};
+use super::{Kind, State, find_record, new_name, time_of, touch_record};
+use crate::report::View;
+use crate::{CancellationToken, Outcome, Status, lock};
+
+/// The request that stops a whole job. Any other is the position of a task.
+const STOP_ALL: &str = "all";
+
+/// A job, as the process that runs it holds it.
+pub struct Job {
+    state: State,
+    key: i64,
+    name: String,
+    cancel: CancellationToken,
+    tasks: Arc<Mutex<HashMap<usize, CancellationToken>>>,
+    listener: tokio::task::JoinHandle<()>,
+    _presence: Presence,
+}
+
+/// Where a job stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobState {
+    /// Its owner is at work.
+    Running,
+    /// Every task has its outcome.
+    Done,
+    /// It was stopped.
+    Cancelled,
+    /// Its owner died.
+    Unknown,
+}
+
+/// A line of `dispatcher jobs`.
+#[derive(Debug, Serialize)]
+pub struct JobSummary {
+    /// Its name.
+    pub job: String,
+    /// Where it stands.
+    pub state: JobState,
+    /// How many tasks it has.
+    pub tasks: u32,
+    /// How many of them have an outcome.
+    pub finished: u32,
+    /// When it started, in RFC 3339.
+    pub started_at: String,
+    /// The directory in which it was started.
+    pub cwd: String,
+}
+
+/// A job whose owner has gone.
+pub struct FinishedJob {
+    key: i64,
+    /// How its command asked for the outcomes to be printed.
+    pub view: View,
+    /// What that command exited with, unless it was killed.
+    pub exit_code: Option<u8>,
+    /// When it ended or, if it was killed, when it started.
+    pub at: SystemTime,
+}
+
+impl Job {
+    /// Records a job with these task ids. A request to stop all of it fires `cancel`.
+    pub async fn create(
+        state: &State,
+        ids: &[String],
+        view: &View,
+        cancel: CancellationToken,
+    ) -> Result<Self> {
+        let name = new_name();
+        let creating = state.write(|db| {
+            let key = touch_record(db, Kind::Job, &name)?;
+            db.execute(
+                "INSERT INTO job (record, view) VALUES (?, ?)",
+                (key, serde_json::to_string(view)?),
+            )?;
+            let mut add =
+                db.prepare("INSERT INTO job_task (record, position, id) VALUES (?, ?, ?)")?;
+            (0i64..)
+                .zip(ids)
+                .try_for_each(|(position, id)| add.execute((key, position, id)).map(drop))?;
+            state.make_room(db, key)?;
+            Ok((key, Presence::announce(&state.directory, key)?))
+        });
+        let (key, presence) = creating.await.context("cannot record the job")?;
+
+        let tasks: Arc<Mutex<HashMap<usize, CancellationToken>>> = Arc::default();
+        let mut requests =
+            BufReader::new(pipe::Receiver::from_file(presence.requests.try_clone()?)?).lines();
+        let (all, each) = (cancel.clone(), Arc::clone(&tasks));
+        let listener = tokio::spawn(async move {
+            while let Ok(Some(request)) = requests.next_line().await {
+                match request.parse() {
+                    Ok(position) => lock(&each).entry(position).or_default().cancel(),
+                    Err(_) => all.cancel(),
+                }
+            }
+        });
+        Ok(Self { state: state.clone(), key, name, cancel, tasks, listener, _presence: presence })
+    }
+
+    /// The name that `wait` and `stop` take.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Records that a task starts. The token fires with `batch`, or when the task is stopped singly.
+    pub(crate) async fn start(
+        &self,
+        position: usize,
+        batch: &CancellationToken,
+    ) -> Result<CancellationToken> {
+        let cancel =
+            lock(&self.tasks).entry(position).or_insert_with(|| batch.child_token()).clone();
+        self.update(position, None).await.map(|()| cancel)
+    }
+
+    pub(crate) async fn record(&self, position: usize, outcome: &Outcome) -> Result<()> {
+        lock(&self.tasks).remove(&position);
+        self.update(position, Some(serde_json::to_string(outcome)?)).await
+    }
+
+    async fn update(&self, position: usize, outcome: Option<String>) -> Result<()> {
+        let sql = "UPDATE job_task SET started = 1, outcome = ? WHERE record = ? AND position = ?";
+        let row = (&outcome, self.key, position as i64);
+        self.state.retry(|db| Ok(db.prepare_cached(sql)?.execute(row)?)).await.map(drop)
+    }
+
+    /// Records the end of the job.
+    pub async fn finish(&self, exit_code: u8) -> Result<()> {
+        let ending = if self.cancel.is_cancelled() { "cancelled" } else { "done" };
+        let finishing = self.state.write(|db| {
+            db.execute(
+                "UPDATE job SET ending = ?, exit_code = ? WHERE record = ?",
+                (ending, exit_code, self.key),
+            )?;
+            touch_record(db, Kind::Job, &self.name)?;
+            self.state.make_room(db, self.key)
+        });
+        finishing.await
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.listener.abort();
+    }
+}
+
+impl State {
+    /// Every job that is kept, oldest first, or only the one called `name`.
+    pub async fn jobs(&self, name: Option<&str>) -> Result<Vec<JobSummary>> {
+        self.retry(|db| {
+            let only = name.map(|name| find_record(db, Kind::Job, name)).transpose()?;
+            let mut keys = db.prepare(
+                "SELECT record FROM job WHERE ?1 IS NULL OR record = ?1 ORDER BY record",
+            )?;
+            let keys =
+                keys.query_map([only], |row| row.get(0))?.collect::<Result<Vec<i64>, _>>()?;
+            keys.into_iter().filter_map(|key| self.summary(db, key).transpose()).collect()
+        })
+        .await
+    }
+
+    fn summary(&self, db: &Connection, key: i64) -> Result<Option<JobSummary>> {
+        // Asked first: an owner that is gone by now has written all that it will.
+        let is_live = presence::is_live(&self.directory, key);
+        let mut query = db.prepare_cached(
+            "SELECT name, ending, count(position), count(outcome), created_at, workspace
+             FROM record JOIN job ON job.record = key LEFT JOIN job_task ON job_task.record = key
+             WHERE key = ? GROUP BY key",
+        )?;
+        let mut rows = query.query_map([key], |row| {
+            let state = match (row.get::<_, Option<String>>(1)?.as_deref(), is_live) {
+                (Some("cancelled"), _) => JobState::Cancelled,
+                (Some(_), _) => JobState::Done,
+                (None, true) => JobState::Running,
+                (None, false) => JobState::Unknown,
+            };
+            let started_at = humantime::format_rfc3339_seconds(time_of(row.get(4)?)).to_string();
+            Ok(JobSummary {
+                job: row.get(0)?,
+                state,
+                tasks: row.get(2)?,
+                finished: row.get(3)?,
+                started_at,
+                cwd: row.get(5)?,
+            })
+        })?;
+        Ok(rows.next().transpose()?)
+    }
+
+    /// Asks a job to cancel the tasks with the id `task`. With none, stops the whole job and waits
+    /// for it to end. A job that has ended is left as it is.
+    pub async fn stop(&self, name: &str, task: Option<&str>) -> Result<()> {
+        let finding = self.retry(|db| {
+            let key = find_record(db, Kind::Job, name)?;
+            let Some(task) = task else { return Ok((key, vec![STOP_ALL.to_owned()])) };
+            let mut query =
+                db.prepare("SELECT position || '' FROM job_task WHERE record = ? AND id = ?")?;
+            let positions =
+                query.query_map((key, task), |row| row.get(0))?.collect::<Result<Vec<_>, _>>()?;
+            ensure!(!positions.is_empty(), "the job {name} has no task `{task}`");
+            Ok((key, positions))
+        });
+        let (key, requests) = finding.await?;
+        if let Some(mut owner) = presence::reach(&self.directory, key) {
+            // Writing fails if the job has just ended.
+            let _ = requests
+                .iter()
+                .try_for_each(|request| owner.write_all(format!("{request}\n").as_bytes()));
+        }
+        if task.is_none() { self.wait(name).await.map(drop) } else { Ok(()) }
+    }
+
+    /// Waits until the job has ended, or its owner has died.
+    pub async fn wait(&self, name: &str) -> Result<FinishedJob> {
+        let key = self.retry(|db| find_record(db, Kind::Job, name)).await?;
+        if let Some(owner) = presence::reach(&self.directory, key) {
+            pipe::Sender::from_file(owner)?.ready(Interest::ERROR).await?;
+        }
+        self.retry(|db| {
+            let sql = "SELECT view, exit_code, touched_at FROM record JOIN job ON record = key WHERE key = ?";
+            let (view, exit_code, at): (String, _, _) = db.query_row(sql, [key], |row| row.try_into())?;
+            Ok(FinishedJob { key, view: serde_json::from_str(&view)?, exit_code, at: time_of(at) })
+        })
+        .await
+    }
+
+    /// Hands `take` an outcome for each of the job's tasks, in order.
+    pub async fn outcomes(&self, job: &FinishedJob, mut take: impl FnMut(Outcome)) -> Result<()> {
+        self.retry(|db| {
+            let mut query = db.prepare(
+                "SELECT id, started, outcome FROM job_task WHERE record = ? ORDER BY position",
+            )?;
+            for row in query.query_map([job.key], |row| row.try_into())? {
+                let (id, started, line): (String, bool, Option<String>) = row?;
+                take(match line {
+                    Some(line) => serde_json::from_str(&line)?,
+                    None if started => {
+                        Outcome::because(&id, Status::Unknown, "it was running when its owner died")
+                    }
+                    None => {
+                        Outcome::because(&id, Status::Cancelled, "its owner died before it started")
+                    }
+                });
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Records that the job's outcomes have reached somebody, so that it may be the first to go.
+    pub async fn mark_job_fetched(&self, job: &FinishedJob) {
+        self.mark_fetched(job.key).await;
+    }
+}

@@ -1,0 +1,68 @@
+//! What a task printed, kept for whoever wants more than its outcome.
+
+use anyhow::Result;
+
+use super::{Kind, State, find_record, new_name, touch_record};
+use crate::Json;
+use crate::mask::Mask;
+use crate::verdict::Evidence;
+
+/// The head and tail of both streams, with secrets masked and control codes removed.
+#[derive(Debug)]
+pub struct Log {
+    /// Standard output.
+    pub stdout: String,
+    /// Standard error.
+    pub stderr: String,
+    /// The whole of a result that was larger than `max_result`.
+    pub result: Option<String>,
+}
+
+impl Log {
+    pub(crate) fn new(evidence: Evidence, mask: &Mask, is_json: bool) -> Self {
+        let whole = evidence.oversized.and_then(|overflow| overflow.read());
+        let result = whole.and_then(|bytes| match is_json {
+            true => Json::from_compact(bytes).map(|json| mask.json(json).as_str().to_owned()),
+            false => Some(mask.text(&crate::output::plain_text(&bytes))),
+        });
+        Self {
+            stdout: evidence.stdout.into_text(mask),
+            stderr: evidence.stderr.into_text(mask),
+            result,
+        }
+    }
+}
+
+impl State {
+    /// Returns the log's name.
+    pub(crate) async fn keep_log(&self, log: &Log) -> Result<String> {
+        self.write(|db| {
+            let name = new_name();
+            let key = touch_record(db, Kind::Log, &name)?;
+            db.prepare_cached("INSERT INTO log VALUES (?, ?, ?, ?)")?.execute((
+                key,
+                &log.stdout,
+                &log.stderr,
+                &log.result,
+            ))?;
+            self.make_room(db, key).map(|()| name)
+        })
+        .await
+    }
+
+    /// The log that an outcome names.
+    pub async fn log(&self, name: &str) -> Result<Log> {
+        let reading = self.retry(|db| {
+            let key = find_record(db, Kind::Log, name)?;
+            let log = db.query_row(
+                "SELECT stdout, stderr, result FROM log WHERE record = ?",
+                [key],
+                |row| Ok(Log { stdout: row.get(0)?, stderr: row.get(1)?, result: row.get(2)? }),
+            )?;
+            Ok((key, log))
+        });
+        let (key, log) = reading.await?;
+        self.mark_fetched(key).await;
+        Ok(log)
+    }
+}
