@@ -1,8 +1,8 @@
 //! The dispatcher itself: one task in, one outcome out.
 
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use subagent_runner::sandbox::Policy;
@@ -13,7 +13,10 @@ use crate::outcome::ERROR_CHARS;
 use crate::plan::{Plan, Planner};
 use crate::pool::{Pool, Scratch, Slot};
 use crate::state::{Log, State};
-use crate::{Adapter, CancellationToken, Health, Outcome, Status, Task, verdict};
+use crate::{Adapter, CancellationToken, Health, Outcome, Status, Task, lock, verdict};
+
+/// How long a directory that has answered is trusted to answer again.
+const FRESH: Duration = Duration::from_millis(200);
 
 /// How a [`Dispatcher`] is set up.
 #[derive(Clone, Debug)]
@@ -61,6 +64,8 @@ struct Shared {
     config: Config,
     planner: Arc<Planner>,
     pool: Pool,
+    /// When a task was last looked up off this thread, with its `cwd` and its script's directory.
+    answered: Mutex<Option<(Instant, [Option<PathBuf>; 2])>>,
     /// Opened for the first log.
     state: OnceCell<State>,
 }
@@ -76,7 +81,13 @@ impl Dispatcher {
         let policy = Policy::new(scratch.root(), config.state_dir.as_deref());
         let planner = Arc::new(Planner::new(policy, scratch.path().join("lib"))?);
         let pool = Pool::new(config.runner.clone(), scratch, config.adopt_orphans)?;
-        Ok(Self(Arc::new(Shared { config, planner, pool, state: OnceCell::new() })))
+        Ok(Self(Arc::new(Shared {
+            config,
+            planner,
+            pool,
+            answered: Mutex::default(),
+            state: OnceCell::new(),
+        })))
     }
 
     /// Runs one task. Whatever goes wrong is in the outcome. Dropping the future kills the task.
@@ -161,18 +172,29 @@ impl Dispatcher {
         outcome
     }
 
-    /// A task with arguments or grants may name a path on a dead network mount, as a check of that
-    /// mount does. Looking at it must not hold up the other tasks, nor outlast the timeout.
+    /// A task may name a path on a dead network mount, as a check of that mount does. Looking at
+    /// it must not hold up the other tasks, nor outlast the timeout. The detour through another
+    /// thread is spared only a task that names nothing but places that have just answered.
     async fn plan(&self, task: Task) -> Result<Plan> {
         let planner = Arc::clone(&self.0.planner);
-        if task.args.is_empty() && task.allow_read.is_empty() && task.allow_write.is_empty() {
+        let names_more =
+            [&task.allow_read, &task.allow_write, &task.allow_socket].iter().any(|p| !p.is_empty())
+                || !(task.args.is_empty() && task.env.is_empty() && task.secret.is_empty());
+        let places =
+            [task.cwd.clone(), task.script.as_deref().and_then(Path::parent).map(Path::to_owned)];
+        let answered = lock(&self.0.answered)
+            .as_ref()
+            .is_some_and(|(at, known)| *known == places && at.elapsed() < FRESH);
+        if answered && !names_more {
             return planner.plan(task);
         }
         let patience = task.limits().timeout.max(Duration::from_secs(5));
         let planning = tokio::task::spawn_blocking(move || planner.plan(task));
-        tokio::time::timeout(patience, planning)
+        let plan = tokio::time::timeout(patience, planning)
             .await
-            .context("a path that the task names does not answer")??
+            .context("a path that the task names does not answer")??;
+        *lock(&self.0.answered) = Some((Instant::now(), places));
+        plan
     }
 
     /// Starts the task on `slot`, or on another if its runner died while it was idle.

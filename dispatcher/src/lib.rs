@@ -56,6 +56,7 @@ pub use batch::Batch;
 pub use dispatcher::{Config, Dispatcher};
 pub use json::Json;
 pub use outcome::{Health, Outcome, Stats, Status};
+use subagent_runner::lock;
 pub use subagent_runner::protocol::Limit;
 pub use task::{Adapter, Bytes, Language, NetGrant, Read, Schema, Span, Task};
 pub use tokio_util::sync::CancellationToken;
@@ -67,11 +68,6 @@ pub fn become_runner_if_asked() {
     {
         std::process::exit(i32::from(subagent_runner::runner::serve_dispatcher().is_err()));
     }
-}
-
-/// Locks a mutex whose data stays valid even if a holder has panicked.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 /// The same cases on every run.

@@ -96,23 +96,11 @@ impl Mask {
             }
         }
         // A secret that is itself JSON can span tokens.
-        let strings_emptied: String =
-            tokens(&masked).map(|t| if t.starts_with('"') { "" } else { t }).collect();
-        let spans_tokens = |found: regex::bytes::Match<'_>| found.as_bytes().contains(&b'"');
-        if !strings_emptied.is_empty() && pattern.find_iter(masked.as_bytes()).any(spans_tokens) {
-            let replaced =
-                pattern.replace_all(masked.as_bytes(), |found: &regex::bytes::Captures<'_>| {
-                    if found[0].contains(&b'"') {
-                        format!("\"{MASKED}\"").into_bytes()
-                    } else {
-                        found[0].to_vec()
-                    }
-                });
-            if let Some(json) = Json::from_compact(replaced.into_owned()) {
-                return json;
-            }
-        }
-        Json::from_compact(masked.into_bytes()).unwrap_or_else(|| Json::of(&MASKED))
+        let whole = pattern.replace_all(masked.as_bytes(), |found: &regex::bytes::Captures<'_>| {
+            let is_container = matches!(found[0], [b'{' | b'[', ..]);
+            if is_container { format!("\"{MASKED}\"").into_bytes() } else { found[0].to_vec() }
+        });
+        Json::from_compact(whole.into_owned()).unwrap_or_else(|| Json::of(&MASKED))
     }
 }
 

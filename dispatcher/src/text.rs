@@ -3,9 +3,14 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufRead, Read};
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 /// The most bytes in a manifest, an input file or one streamed task.
 pub const MOST_INPUT_BYTES: u64 = 64 << 20;
@@ -16,6 +21,34 @@ pub(crate) const BOM: &str = "\u{feff}";
 pub fn read(path: &Path) -> Result<String> {
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     read_all(file, path.display())
+}
+
+/// Reads a file that a task may have put there, so never a FIFO or a device.
+pub(crate) fn read_regular(path: &Path) -> Option<String> {
+    let file = File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path).ok()?;
+    file.metadata().ok().filter(|metadata| metadata.is_file()).and_then(|_| read_all(file, "").ok())
+}
+
+/// This process's stdin, which waits for data even if somebody has made it non-blocking.
+pub struct Stdin;
+
+impl Read for Stdin {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let stdin = io::stdin();
+        loop {
+            match nix::unistd::read(&stdin, into) {
+                Err(Errno::EAGAIN) => {
+                    poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE)?
+                }
+                done => return Ok(done?),
+            };
+        }
+    }
+}
+
+/// Compiles a pattern that is written in this crate.
+pub(crate) fn pattern(source: &str) -> regex::bytes::Regex {
+    regex::bytes::Regex::new(source).expect("the tests use every pattern")
 }
 
 pub(crate) fn read_all(source: impl Read, name: impl Display) -> Result<String> {
@@ -66,7 +99,13 @@ pub(crate) fn nearest<'a>(
     candidates: impl Iterator<Item = &'a str>,
 ) -> Option<&'a str> {
     let word = word.to_lowercase().replace('-', "_");
-    let likeness = |candidate: &str| strsim::jaro_winkler(&word, candidate);
+    let word = match &*word {
+        "name" => "id",
+        "command" | "cmd" | "path" | "file" => "script",
+        "network" | "net" => "allow_net",
+        _ => &word,
+    };
+    let likeness = |candidate: &str| strsim::jaro_winkler(word, candidate);
     candidates.max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 

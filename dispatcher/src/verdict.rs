@@ -10,7 +10,7 @@ use crate::adapter::{Context, Reading};
 use crate::attempt::{End, Observation};
 use crate::denial::Denial;
 use crate::outcome::ERROR_CHARS;
-use crate::output::{Excerpt, Finding, Overflow, Stdout};
+use crate::output::{Excerpt, Finding, Overflow, Stderr, Stdout};
 use crate::plan::Plan;
 use crate::{Adapter, Bytes, Config, Health, Json, Limit, Outcome, Span, Stats, Status, Task};
 
@@ -66,7 +66,10 @@ pub fn judge(
     let stop = ending.as_ref().and_then(|ending| ending.stop).or_else(|| {
         let flooded = (printed > task.max_output()).then_some(Limit::MaxOutput);
         flooded
-            .or_else(|| hit_max_file(exit, stderr.cause.as_deref()).then_some(Limit::MaxFile))
+            .or_else(|| {
+                hit_max_file(exit, &stderr, task.limits().could_fill_a_file(elapsed))
+                    .then_some(Limit::MaxFile)
+            })
             .map(Stop::Limit)
     });
     if let Finding::TooLarge(overflow) = &finding {
@@ -143,11 +146,12 @@ fn advice(status: Status) -> Option<String> {
 }
 
 /// For a file that the runner could not see, because the script deleted it or had no sandbox.
-fn hit_max_file(exit: Option<Exit>, cause: Option<&str>) -> bool {
-    let signs =
-        ["[Errno 27] File too large", "EFBIG:", ": File too large", "File size limit exceeded"];
-    let blames_size = cause.is_some_and(|cause| signs.iter().any(|sign| cause.contains(sign)));
-    matches!(exit, Some(Exit::Code(code @ 1..)) if blames_size || code == 128 + Signal::SIGXFSZ as i32)
+fn hit_max_file(exit: Option<Exit>, stderr: &Stderr, could_have: bool) -> bool {
+    match exit {
+        Some(Exit::Code(0)) => stderr.blames_file_size && could_have,
+        Some(Exit::Code(code)) => stderr.blames_file_size || code == 128 + Signal::SIGXFSZ as i32,
+        _ => false,
+    }
 }
 
 fn stopped(stop: Stop, task: &Task) -> Problem {

@@ -127,7 +127,7 @@ def is_glob(text: str) -> bool:
 
 
 def find(source: str) -> list[Path]:
-    path = Path(source)
+    path = Path(os.path.expanduser(source))
     if not is_glob(source) or os.path.lexists(path):
         return [path]
     paths = list(expand(Path(), path.parts))

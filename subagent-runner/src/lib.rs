@@ -31,3 +31,8 @@ pub mod sys;
 pub mod tmpdir;
 pub mod tree;
 pub mod wire;
+
+/// Locks a mutex whose data stays valid even if a holder has panicked.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -78,6 +78,14 @@ pub struct Limits {
     pub max_file: u64,
 }
 
+impl Limits {
+    /// Whether a task can have written `max_file` bytes in this time. Most are too short.
+    pub fn could_fill_a_file(&self, elapsed: Duration) -> bool {
+        const BYTES_PER_SECOND: f64 = 10e9;
+        elapsed.as_secs_f64() * BYTES_PER_SECOND >= self.max_file as f64
+    }
+}
+
 /// A limit that a task exceeded, named as the task's field is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -34,9 +34,9 @@ impl TmpDir {
         &self.path
     }
 
-    /// Makes the directory as it was when new. Returns the size of the largest file it held, or an
-    /// error if a later task could tell that it has been used.
-    pub fn reset(&mut self) -> io::Result<u64> {
+    /// Makes the directory as it was when new. Returns the size of the largest file it held, and
+    /// whether a later task would be unable to tell that it has been used.
+    pub fn reset(&mut self) -> io::Result<(u64, bool)> {
         let identity = |of: &fs::Metadata| (of.dev(), of.ino(), of.uid(), of.gid(), of.size());
         let times = |of: &fs::Metadata| (of.modified().ok(), of.ctime(), of.ctime_nsec());
         let now = fs::symlink_metadata(&self.path)?;
@@ -46,18 +46,14 @@ impl TmpDir {
             // Timestamps can be as coarse as a scheduler tick, which is longer than a task.
             && names_in(self.dir.as_fd())?.is_empty();
         if untouched {
-            return Ok(0);
+            return Ok((0, true));
         }
         self.dir.set_permissions(fs::Permissions::from_mode(0o700))?;
         let largest = empty(self.dir.as_fd())?;
         let now = SystemTime::now();
         self.dir.set_times(FileTimes::new().set_accessed(now).set_modified(now))?;
         let before = std::mem::replace(&mut self.pristine, fs::symlink_metadata(&self.path)?);
-        if identity(&before) == identity(&self.pristine) {
-            Ok(largest)
-        } else {
-            Err(io::Error::other("the directory was replaced or has grown"))
-        }
+        Ok((largest, identity(&before) == identity(&self.pristine)))
     }
 }
 

@@ -6,6 +6,7 @@ mod pipe;
 use std::io::{self, PipeWriter, Write};
 use std::os::fd::AsFd;
 use std::pin::pin;
+use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -19,7 +20,7 @@ use crate::adapter::Collector;
 use crate::output::{Excerpt, StderrScanner, Stdout};
 use crate::plan::Plan;
 use crate::pool::Slot;
-use crate::{CancellationToken, Task};
+use crate::{CancellationToken, Task, text};
 use drain::Results;
 use pipe::Pipe;
 
@@ -84,6 +85,7 @@ pub struct Attempt<'a> {
     task: &'a Task,
     /// Still to be given the input, which is too large to write at once.
     stdin: Option<PipeWriter>,
+    stdin_failure: Option<mpsc::Receiver<io::Error>>,
     stdout: Pipe,
     stderr: Pipe,
     results: Results,
@@ -103,12 +105,9 @@ impl<'a> Attempt<'a> {
         let pipes = || io::Result::Ok((io::pipe()?, Pipe::new(mask)?, Pipe::new(mask)?));
         let ((script_stdin, mut stdin), (stdout, script_stdout), (stderr, script_stderr)) =
             pipes().context("cannot make the task's pipes")?;
-        let input = input_line(task);
+        let (input, mut stdin_failure) = (input_line(task), None);
         let stdin = if task.inherit_stdin {
-            // Through a pipe, so that the script never holds a terminal or a socket. A read of
-            // stdin cannot be cancelled, so the thread is never waited for.
-            std::thread::Builder::new()
-                .spawn(move || io::copy(&mut io::stdin().lock(), &mut stdin))?;
+            stdin_failure = Some(pass_stdin(stdin)?);
             None
         } else if input.len() <= PIPE_BUF {
             stdin.write_all(&input)?;
@@ -121,6 +120,7 @@ impl<'a> Attempt<'a> {
         Ok(slot.launch(launch, stdio).await.map(|()| Self {
             task,
             stdin,
+            stdin_failure,
             stdout,
             stderr,
             results: Results::new(task),
@@ -131,7 +131,11 @@ impl<'a> Attempt<'a> {
     }
 
     pub async fn watch(mut self, slot: &mut Slot, cancel: &CancellationToken) -> Observation {
-        let end = self.until_end(slot, cancel).await;
+        let mut end = self.until_end(slot, cancel).await;
+        // The script took the failure for the end of its input, so its answer is void.
+        if let Some(error) = self.stdin_failure.and_then(|failure| failure.try_recv().ok()) {
+            end = End::NotStarted(format!("cannot read stdin: {error}"));
+        }
         self.results.feed(self.stdout.read_pending());
         self.cause.feed(self.stderr.read_pending());
         let drain_cut = matches!(&end, End::Ended(ending) if ending.drain_cut);
@@ -237,6 +241,20 @@ impl<'a> Attempt<'a> {
 
 fn input_line(task: &Task) -> Vec<u8> {
     [task.input.as_ref().map_or("{}", |input| input.as_str()).as_bytes(), b"\n"].concat()
+}
+
+/// Copies our stdin through a pipe, so that the script never holds a terminal or a socket. A read
+/// of stdin cannot be cancelled, so the thread is never waited for.
+fn pass_stdin(mut to: PipeWriter) -> io::Result<mpsc::Receiver<io::Error>> {
+    let (failed, failure) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || {
+        let mut from = io::BufReader::with_capacity(64 << 10, text::Stdin);
+        match io::copy(&mut from, &mut to) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => drop(failed.send(error)),
+            _ => {}
+        }
+    })?;
+    Ok(failure)
 }
 
 /// A script need not read its input, so a failure to write it is no error.

@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -79,7 +80,7 @@ pub enum Part {
 pub struct Run {
     /// A path or a program on PATH, and then its arguments
     #[arg(value_name = "SCRIPT", trailing_var_arg = true, required_unless_present = "code")]
-    words: Vec<String>,
+    words: Vec<OsString>,
     /// Run this Python code in place of a script
     #[arg(long, value_name = "CODE", group = "code", allow_hyphen_values = true)]
     python: Option<String>,
@@ -138,7 +139,7 @@ pub struct Batch {
 pub struct Common {
     /// A TOML file with [defaults] for every task
     #[arg(long, value_name = "FILE", env = "DISPATCHER_CONFIG", hide_env_values = true)]
-    pub config: Option<std::ffi::OsString>,
+    pub config: Option<OsString>,
     /// Run nothing, and exit 3, while another run holds the lock NAME
     #[arg(long, value_name = "NAME")]
     pub lock: Option<String>,

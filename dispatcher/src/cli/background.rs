@@ -9,7 +9,7 @@ use std::io::{self, PipeWriter, Read, Seek, Write};
 use anyhow::{Context, Result};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
-use subagent_dispatcher::Health;
+use subagent_dispatcher::{Health, text};
 
 pub enum Side {
     /// The original process, which has only to exit with this code.
@@ -29,7 +29,7 @@ pub fn split(reads_stdin: bool) -> Result<Side> {
     if reads_stdin {
         // Whatever writes to stdin would end with the caller's shell.
         let mut copy = File::from(memfd_create("stdin", MFdFlags::MFD_CLOEXEC)?);
-        io::copy(&mut io::stdin(), &mut copy).context("cannot read stdin")?;
+        io::copy(&mut text::Stdin, &mut copy).context("cannot read stdin")?;
         copy.rewind()?;
         dup2_stdin(copy)?;
     } else {

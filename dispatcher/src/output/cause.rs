@@ -6,27 +6,31 @@ use regex::bytes::Regex;
 
 use super::colour::Colourless;
 use super::lines::Lines;
+use crate::text::pattern;
 
 const MOST_COMPLAINTS: usize = 64;
 /// Most scripts succeed, so stderr up to this size is only read if it turns out to matter.
 const UNREAD_BYTES: usize = 32 << 10;
 
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the tests use every pattern")
-}
+/// What git and SQLite say of a file that they may not read, without naming it.
+pub const NO_REPOSITORY: &str = "not a git repository";
+pub const NO_DATABASE: &str = "unable to open database file";
+const PERMISSION_SIGNS: [&str; 5] =
+    ["ermission denied", "peration not permitted", "AccessDeniedExc", NO_REPOSITORY, NO_DATABASE];
+const FILE_SIZE_SIGNS: [&str; 2] = ["ile too large", "File size limit exceeded"];
 
 static READS_AS_ERROR: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         "(?i-u)error|exception|fatal|fail|panic|abort|cannot|can't|could not|couldn't|unable to\
          |denied|refused|not found|no such|not permitted|invalid|timed out|unbound variable\
-         |parameter not set|segmentation fault|killed|no space left|too large|unexpected|usage:",
+         |parameter not set|segmentation fault|killed|no space left|too large|limit exceeded|unexpected|usage:",
     )
 });
 
 /// Shell traces, stack frames, lesser log levels, and reports that there was no error.
 static ONLY_MENTIONS_ERROR: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"(?i-u)^\++ |^\s+at |^[^a-z]*(?:\dt\d[^a-z]*z?[^a-z]*)?(?:warn|warning|info|debug|trace|notice)\b|\dwarning:|: \w*warning:|\b(?:0|no|without) (?:errors?|fail)|(?:errors?|failed|failures)[=:] ?0\b",
+        r"(?i-u)^\++ |^\s+at |^[^a-z]*(?:\dt\d[^a-z]*z?[^a-z]*)?(?:warn|warning|info|debug|trace|notice)\b|due to previous errors|\dwarning:|: \w*warning:|\b(?:0|no|without) (?:errors?|fail)|(?:errors?|failed|failures)[=:] ?0\b",
     )
 });
 
@@ -44,6 +48,7 @@ pub struct Stderr {
     pub cause: Option<String>,
     pub last_line: Option<String>,
     pub complaints: Vec<Complaint>,
+    pub blames_file_size: bool,
 }
 
 #[derive(Clone, Default)]
@@ -68,18 +73,23 @@ impl StderrScanner {
         self.unread.clear();
     }
 
-    /// Without `needs_cause`, only the complaints are sure to be complete.
+    /// Without `needs_cause`, the cause and the last line may be missing.
     pub fn finish(mut self, needs_cause: bool) -> Stderr {
-        if needs_cause || !self.reader.previous.is_empty() || blames_permissions(&self.unread) {
+        if needs_cause
+            || !self.reader.previous.is_empty()
+            || has_sign(&self.unread, &PERMISSION_SIGNS)
+            || has_sign(&self.unread, &FILE_SIZE_SIGNS)
+        {
             self.read();
             self.lines.finish(|piece, ends_line| self.reader.take(piece, ends_line));
         }
-        let Reader { uncaught, error, previous, complaints, .. } = self.reader;
+        let Reader { uncaught, error, previous, complaints, blames_file_size, .. } = self.reader;
         let text = |line: &Vec<u8>| (!line.is_empty()).then(|| lossy(line));
         Stderr {
             cause: [&uncaught, &error, &previous].into_iter().find_map(text),
             last_line: text(&previous),
             complaints,
+            blames_file_size,
         }
     }
 }
@@ -88,12 +98,8 @@ fn lossy(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
 
-fn blames_permissions(text: &[u8]) -> bool {
-    use memchr::memmem::Finder;
-    static SIGNS: LazyLock<[Finder<'static>; 3]> = LazyLock::new(|| {
-        ["ermission denied", "peration not permitted", "AccessDeniedExc"].map(Finder::new)
-    });
-    SIGNS.iter().any(|sign| sign.find(text).is_some())
+fn has_sign(text: &[u8], signs: &[&str]) -> bool {
+    signs.iter().any(|sign| memchr::memmem::find(text, sign.as_bytes()).is_some())
 }
 
 /// A multi-line report of an exception that is being read.
@@ -117,6 +123,7 @@ struct Reader {
     error: Vec<u8>,
     previous: Vec<u8>,
     complaints: Vec<Complaint>,
+    blames_file_size: bool,
 }
 
 impl Reader {
@@ -127,9 +134,10 @@ impl Reader {
             return;
         }
         let reads_as_error = READS_AS_ERROR.is_match(line);
-        if reads_as_error && blames_permissions(line) {
+        if reads_as_error && has_sign(line, &PERMISSION_SIGNS) {
             self.complain(line);
         }
+        self.blames_file_size |= reads_as_error && has_sign(line, &FILE_SIZE_SIGNS);
         if !self.follow_report(line) && reads_as_error && !ONLY_MENTIONS_ERROR.is_match(line) {
             line.clone_into(&mut self.error);
         }
@@ -141,7 +149,9 @@ impl Reader {
     fn complain(&mut self, line: &[u8]) {
         let complaint = Complaint { line: lossy(line), before: lossy(&self.previous) };
         let is_new = self.complaints.iter().all(|known| known.line != complaint.line);
-        if is_new && !complaint.line.contains("/proc/") {
+        let is_in_proc =
+            [" /proc/", "'/proc/", "‘/proc/"].iter().any(|start| complaint.line.contains(start));
+        if is_new && !is_in_proc {
             self.complaints.truncate(MOST_COMPLAINTS - 1);
             self.complaints.push(complaint);
         }

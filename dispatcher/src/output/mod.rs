@@ -9,7 +9,7 @@ mod result;
 mod shape;
 mod spool;
 
-pub use cause::{Complaint, Stderr, StderrScanner};
+pub use cause::{Complaint, NO_DATABASE, NO_REPOSITORY, Stderr, StderrScanner};
 pub use colour::plain_text;
 pub use document::Document;
 pub use excerpt::Excerpt;

@@ -176,7 +176,9 @@ impl Rule {
             self.open_at = Some(indent);
             let Err(flaw) = self.advance(line, ends_line) else { return };
             self.open_at = None;
-            if self.is_container && shape::opens_like_json(line.trim_ascii_end()) {
+            if self.is_container
+                && (flaw == Flaw::CutShort || shape::opens_like_json(line.trim_ascii_end()))
+            {
                 let continues = !ends_line || shape::leaves_brackets_open(line);
                 return self.flawed(flaw, continues.then_some(indent));
             }
@@ -196,6 +198,9 @@ impl Rule {
                 _ => Flaw::Syntax,
             };
             return self.flawed(flaw, line.starts_with(b"\"").then(|| indent.saturating_sub(1)));
+        }
+        if shape::is_repr(trimmed) {
+            return self.flawed(Flaw::Repr, self.debris_beyond);
         }
         self.last_scalar =
             self.last_scalar.take().or(shape::foreign_scalar(trimmed).map(Seen::Flawed));

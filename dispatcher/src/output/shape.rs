@@ -99,18 +99,53 @@ pub fn opens_like_json(line: &[u8]) -> bool {
         _ => inside.iter().take_while(|byte| is_numeric(byte)).count(),
     };
     let is_whole_line = line.ends_with(b"]");
+    if is_whole_line && (starts_with_repr(inside) || inside.starts_with(b"<")) {
+        return true;
+    }
     match inside[first..].trim_ascii_start().first() {
         None => true,
         Some(b',') => first > 0,
         Some(b'{' | b'"' | b'\'') if first == 0 => true,
         Some(b']') if first == 0 => line.starts_with(b"[]"),
-        Some(b']') => is_whole_line && first == word && foreign_value(inside).is_some(),
+        Some(b']') => {
+            let next_array = inside[first..].trim_ascii_start()[1..].trim_ascii_start();
+            let is_json = |text| serde_json::from_slice::<serde::de::IgnoredAny>(text).is_ok();
+            is_whole_line
+                && (foreign_value(inside).is_some()
+                    || is_json(next_array) && opens_with_value(line))
+        }
         // An array as numpy prints it, or an object as JavaScript makes text of it.
         Some(_) => {
             let is_number_list = inside.iter().all(|b| is_numeric(b) || b" []".contains(b));
             is_whole_line && is_number_list || inside.starts_with(b"object Object]")
         }
     }
+}
+
+fn opens_with_value(line: &[u8]) -> bool {
+    let mut values =
+        serde_json::Deserializer::from_slice(line).into_iter::<serde::de::IgnoredAny>();
+    values.next().is_some_and(|first| first.is_ok())
+}
+
+/// A tuple, bytes or a constructor, as Python prints them: `('a', 1)`, `b'x'`, `Decimal('1')`.
+fn starts_with_repr(bytes: &[u8]) -> bool {
+    let name = bytes
+        .iter()
+        .take_while(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(byte))
+        .count();
+    bytes.starts_with(b"b'") || bytes[name..].starts_with(b"(")
+}
+
+/// Whether the whole line is a tuple, or a collection such as `OrderedDict([('a', 1)])`.
+pub fn is_repr(line: &[u8]) -> bool {
+    let inside = || line.splitn(2, |&byte| byte == b'(').nth(1).unwrap_or_default();
+    line.ends_with(b")")
+        && starts_with_repr(line)
+        && (matches!(inside(), [b'\'' | b'[', ..]) && inside().contains(&b',')
+            || line.starts_with(b"(")
+                && inside().iter().all(|byte| b"0123456789.-, )".contains(byte))
+                && line.contains(&b','))
 }
 
 /// Whether a line of text has JSON somewhere in it. `ends_line` if these are its last bytes.

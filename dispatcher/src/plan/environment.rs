@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-const PASSED: &str =
-    "PATH HOME USER LOGNAME LANG LANGUAGE TZ VIRTUAL_ENV PYENV_VERSION JAVA_HOME SHELL";
+const PASSED: &str = "PATH HOME USER LOGNAME LANG TZ VIRTUAL_ENV PYENV_VERSION JAVA_HOME SHELL";
 
 /// Passed too, and the files that they name are readable.
 const CERTIFICATE_LOCATIONS: &str = "SSL_CERT_FILE SSL_CERT_DIR CURL_CA_BUNDLE REQUESTS_CA_BUNDLE \
@@ -55,6 +54,7 @@ impl Environment {
     /// Files and directories that a script will look for because a variable names them.
     pub fn named_paths(&self) -> impl Iterator<Item = PathBuf> {
         let names = CERTIFICATE_LOCATIONS.split_whitespace().chain([
+            "PATH",
             "PYTHONPATH",
             "NODE_PATH",
             "JAVA_HOME",
@@ -83,6 +83,14 @@ impl Environment {
     pub fn adapt_to_sandbox(&mut self, git_config: Option<&Path>) {
         if let Some(git_config) = git_config {
             self.set_default("GIT_CONFIG_GLOBAL", git_config);
+        }
+        // A refused file is recognised by its error message, which gettext must leave in English.
+        let locale =
+            ["LC_ALL", "LC_MESSAGES", "LANG"].iter().find_map(|name| self.get(name)?.to_str());
+        if locale.is_some_and(|locale| {
+            !["C", "POSIX", "en"].iter().any(|start| locale.starts_with(start))
+        }) {
+            self.set_default("LANGUAGE", "C");
         }
         if nix::unistd::geteuid().is_root() {
             self.set_default("TAR_OPTIONS", "--no-same-owner");

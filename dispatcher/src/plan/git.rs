@@ -6,8 +6,8 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use subagent_runner::sandbox::Access;
 
-use super::installation::read_regular;
 use crate::task::resolve_path;
+use crate::text::read_regular;
 
 /// Settings that change what git reports and hold no secret, by the start of `section.key`.
 const HARMLESS: &str = "core.autocrlf core.eol core.filemode core.ignorecase core.quotepath \
@@ -19,11 +19,21 @@ pub fn work_tree(cwd: &Path) -> Vec<PathBuf> {
         return Vec::new();
     };
     let follow = |file: PathBuf, prefix: &str| {
-        let target = file.with_file_name(read_regular(&file)?.strip_prefix(prefix)?.trim());
-        target.join("HEAD").is_file().then(|| target.canonicalize().ok()).flatten()
+        file.with_file_name(read_regular(&file)?.strip_prefix(prefix)?.trim()).canonicalize().ok()
     };
-    let own = follow(root.join(".git"), "gitdir:");
-    let common = own.as_ref().and_then(|own| follow(own.join("commondir"), ""));
+    // Whoever can write `.git` can name any repository, so that must name this work tree in turn.
+    let points_back = |own: &PathBuf| {
+        let mut trees = settings(&own.join("config"), 0)
+            .into_iter()
+            .filter(|(name, _)| name == "core.worktree");
+        follow(own.join("gitdir"), "").is_some_and(|link| link == root.join(".git"))
+            || trees.any(|(_, tree)| own.join(tree).canonicalize().is_ok_and(|tree| tree == root))
+    };
+    let own = follow(root.join(".git"), "gitdir:").filter(points_back);
+    let common = own.as_ref().and_then(|own| {
+        follow(own.join("commondir"), "")
+            .filter(|common| own.parent() == Some(&common.join("worktrees")))
+    });
     // Anybody can make `/tmp/.git`.
     let is_repository = own.is_some() || root.join(".git/HEAD").is_file();
     [is_repository.then(|| root.to_owned()), own, common].into_iter().flatten().collect()

@@ -7,10 +7,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::environment::Environment;
+use crate::text::read_regular;
 
 /// The parts of a prefix that programs load. Not all of it: `~/.cargo` also holds credentials.
 const PREFIX_PARTS: [&str; 3] = ["lib", "lib64", "libexec"];
-const INTERPRETER_PARTS: [&str; 5] = ["bin", "pyvenv.cfg", "ssl", "share/zoneinfo", "conda-meta"];
+const INTERPRETER_PARTS: [&str; 4] = ["bin", "pyvenv.cfg", "ssl", "conda-meta"];
 const VERSION_FILES: [&str; 4] =
     [".python-version", ".node-version", ".ruby-version", ".tool-versions"];
 
@@ -32,8 +33,7 @@ impl Program {
         {
             files.push(manager.to_owned());
             let directories = cwd.ancestors().chain(environment.get("HOME").map(Path::new));
-            files
-                .extend(directories.flat_map(|directory| VERSION_FILES.map(|n| directory.join(n))));
+            files.extend(directories.flat_map(|directory| parts_of(directory, &VERSION_FILES)));
             if let Some(real) = behind_pyenv_shim(&path, manager, environment, cwd) {
                 (path_prefix, path) = (real.parent().map(Path::to_owned), real);
             }
@@ -47,16 +47,21 @@ impl Program {
         }
         let more = if is_python || is_named(&real, "node") { &INTERPRETER_PARTS[..] } else { &[] };
         for prefix in &prefixes {
-            files.extend(PREFIX_PARTS.iter().chain(more).map(|part| prefix.join(part)));
+            files.extend(parts_of(prefix, &[&PREFIX_PARTS, more].concat()));
         }
-        // Most do not exist, and `exists` finds that out in one call.
-        files.retain(|file| file.exists());
         let mut files: Vec<PathBuf> =
             files.iter().flat_map(fs::canonicalize).chain([real]).collect();
         files.sort_unstable();
         files.dedup_by(|file, kept| file.starts_with(kept));
         Self { path, path_prefix, files }
     }
+}
+
+/// Those of `names` that are really in `directory`. A link there could be anybody's, and lead to
+/// anything.
+pub fn parts_of(directory: &Path, names: &[&str]) -> Vec<PathBuf> {
+    let paths = names.iter().map(|name| directory.join(name));
+    paths.filter(|path| path.symlink_metadata().is_ok_and(|of| !of.is_symlink())).collect()
 }
 
 pub fn is_named(program: &Path, start: &str) -> bool {
@@ -147,9 +152,4 @@ fn holds_python(path: &Path, depth: u8) -> bool {
 
 fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-/// Reads a small file that a task may have put there, so never a FIFO.
-pub fn read_regular(path: &Path) -> Option<String> {
-    path.is_file().then(|| crate::text::read(path).ok()).flatten()
 }

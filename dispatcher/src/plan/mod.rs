@@ -215,6 +215,9 @@ fn c_string(text: impl Into<OsString>) -> Result<CString> {
 
 fn existing(field: &str, path: &Path, start: &Path) -> Result<PathBuf> {
     resolve_path(path, start).canonicalize().map_err(|error| match error.kind() {
+        std::io::ErrorKind::NotFound if path.to_string_lossy().contains('*') => {
+            anyhow!("`{field}`: {} does not exist; give a directory, not a glob", path.display())
+        }
         std::io::ErrorKind::NotFound => anyhow!("`{field}`: {} does not exist", path.display()),
         _ => anyhow!("`{field}`: {}: {error}", path.display()),
     })
@@ -225,8 +228,11 @@ fn all_existing(field: &str, paths: &[PathBuf], start: &Path) -> Result<Vec<Path
 }
 
 /// The regular file that an argument names, as `FILE` or as `--option=FILE`.
-fn file_named_by(argument: &str, cwd: &Path) -> Option<PathBuf> {
-    let value = argument.split_once('=').filter(|_| argument.starts_with('-'));
-    let path = cwd.join(value.map_or(argument, |(_, value)| value));
+fn file_named_by(argument: &OsStr, cwd: &Path) -> Option<PathBuf> {
+    let option = argument
+        .to_str()
+        .filter(|word| word.starts_with('-'))
+        .and_then(|word| word.split_once('='));
+    let path = cwd.join(option.map_or(argument, |(_, value)| value.as_ref()));
     path.is_file().then(|| path.canonicalize().ok()).flatten()
 }

@@ -84,12 +84,15 @@ impl Lookup {
         self.program(&name).ok_or_else(|| name.display().to_string())
     }
 
-    /// What any task here may need to read, whatever its script. A shell script that calls
-    /// `python3` must get the one on its `PATH`, and not silently the next one that it may read.
+    /// What any task here may need to read, whatever its script. A script must get
+    /// the program that is first on its `PATH`, and not silently the next one that it may read.
     pub fn surroundings(&self) -> &[PathBuf] {
         self.surroundings.get_or_init(|| {
-            let named =
-                self.environment.named_paths().flat_map(|p| self.cwd.join(p).canonicalize());
+            let named = self
+                .environment
+                .named_paths()
+                .filter(|path| self.cwd.join(path).exists())
+                .flat_map(|p| self.cwd.join(p).canonicalize());
             let interpreters = [
                 self.interpreter(Language::Python).ok(),
                 self.program("python3"),

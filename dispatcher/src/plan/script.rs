@@ -11,11 +11,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail};
 use nix::fcntl::OFlag;
 
-use super::installation::{Program, is_named};
+use super::installation::{Program, is_named, parts_of};
 use super::programs::Lookup;
 use crate::task::resolve_path;
 use crate::text::{self, BOM};
-use crate::{Language, Task};
+use crate::{Language, NetGrant, Task};
 
 /// As much as the kernel reads of a `#!` line, with room to see how the first lines end.
 const HEAD_BYTES: usize = 512;
@@ -35,8 +35,10 @@ pub struct Invocation {
     pub program: Arc<Program>,
     /// The words between the program and the script's own arguments.
     leading: Vec<OsString>,
-    /// The canonical path of the script. Without one, the code file follows the leading words.
+    /// The canonical path of the script.
     pub script: Option<PathBuf>,
+    /// What goes in the slot's code file: inline code, or a script that needed cleaning.
+    pub code: Option<String>,
 }
 
 impl Invocation {
@@ -53,13 +55,26 @@ impl Invocation {
                 program,
                 leading: leading.iter().map(Into::into).collect(),
                 script: None,
+                code: task.code.clone(),
             });
         };
         let path = Some(resolve_path(named, cwd)).filter(|path| path.is_file());
         let path = path.or_else(|| lookup.on_path(named)).ok_or_else(|| {
             match resolve_path(named, cwd) {
                 path if path.exists() => anyhow!("{} is not a regular file", named.display()),
-                _ => anyhow!("the script {} was not found", named.display()),
+                _ if task.allow_net.ends_with(&[NetGrant::All(true)])
+                    && named.to_string_lossy().contains(':') =>
+                {
+                    anyhow!(
+                        "the script {0} was not found; a host is granted as --allow-net={0}",
+                        named.display()
+                    )
+                }
+                _ => anyhow!(
+                    "the script {} was not found in {} or on PATH",
+                    named.display(),
+                    cwd.display()
+                ),
             }
         })?;
         let unreadable = || format!("cannot read {}", named.display());
@@ -69,24 +84,32 @@ impl Invocation {
             let program = lookup
                 .program(&path)
                 .with_context(|| format!("{} is not executable", named.display()))?;
-            return Ok(Self { program, leading: Vec::new(), script });
+            return Ok(Self { program, leading: Vec::new(), script, code: None });
         }
 
         let (program, mut leading) = interpreter(&path, &head, lookup)?;
         // The script sees its own name as it was given, unless that would read as an option.
         let as_given = cwd.join(named) == path && !named.as_os_str().as_bytes().starts_with(b"-");
-        if is_shell(&program.path) && was_saved_on_windows(&head) {
-            leading.extend(["-c".into(), clean_shell_source(&path)?.into()]);
-        }
+        let needs_cleaning = is_shell(&program.path) && was_saved_on_windows(&head);
+        let code = needs_cleaning.then(|| clean_shell_source(&path)).transpose()?;
         leading.push(if as_given { named.into() } else { path.into() });
-        Ok(Self { program, leading, script })
+        Ok(Self { program, leading, script, code })
     }
 
-    pub fn words(&self, slot: &Path, args: &[String]) -> Vec<OsString> {
-        let code_file = self.script.is_none().then(|| slot.join(CODE_FILE).into());
-        let start =
-            [self.program.path.clone().into()].into_iter().chain(self.leading.iter().cloned());
-        start.chain(code_file).chain(args.iter().map(Into::into)).collect()
+    pub fn words(&self, slot: &Path, args: &[OsString]) -> Vec<OsString> {
+        let mut words = [&[self.program.path.clone().into()], &self.leading[..]].concat();
+        match (&self.code, &self.script) {
+            (None, _) => {}
+            (Some(_), None) => words.push(slot.join(CODE_FILE).into()),
+            // The script's name stays last, where `-c` takes it as `$0`.
+            (Some(_), Some(_)) => {
+                let file = slot.join(CODE_FILE).to_string_lossy().into_owned();
+                let command = format!(". {}", shlex::try_quote(&file).unwrap_or_default());
+                words.splice(words.len() - 1..words.len() - 1, ["-c".into(), command.into()]);
+            }
+        }
+        words.extend_from_slice(args);
+        words
     }
 
     /// The interpreter with its packages, and the script's directory.
@@ -96,9 +119,7 @@ impl Invocation {
         needs.extend(directory.map(Path::to_owned));
         if is_named(&self.program.path, "node") {
             let above = directory.into_iter().flat_map(Path::ancestors);
-            let packages =
-                above.flat_map(|dir| ["node_modules", "package.json"].map(|name| dir.join(name)));
-            needs.extend(packages.filter(|path| path.exists()));
+            needs.extend(above.flat_map(|dir| parts_of(dir, &["node_modules", "package.json"])));
         }
         needs
     }
@@ -146,10 +167,15 @@ fn interpreter(
 ) -> Result<(Arc<Program>, Vec<OsString>)> {
     let Some((program, rest)) = shebang(head) else {
         let language = language_of(script).with_context(|| {
-            format!(
-                "{} has no #! line, and does not end in .py, .sh, .js or .mjs",
-                script.display()
-            )
+            match script.extension().and_then(OsStr::to_str) {
+                Some("toml" | "json" | "jsonl") => {
+                    format!("{} is a manifest, for `dispatcher batch`", script.display())
+                }
+                _ => format!(
+                    "{} has no #! line, and does not end in .py, .sh or .js",
+                    script.display()
+                ),
+            }
         })?;
         return Ok((lookup.interpreter(language).map_err(missing_interpreter)?, Vec::new()));
     };
@@ -180,8 +206,8 @@ fn was_saved_on_windows(head: &[u8]) -> bool {
 /// A shell takes a carriage return as part of a word, and so computes wrong answers in silence.
 fn clean_shell_source(path: &Path) -> Result<String> {
     let source = text::read(path)?.replace("\r\n", "\n");
-    // Under `-c` a script has its name in `$0` only, and the kernel limits a word to 128 KiB.
-    if source.contains("BASH_SOURCE") || source.len() >= 128 << 10 {
+    // The copy keeps the script's name in `$0` only.
+    if source.contains("BASH_SOURCE") {
         bail!("{} has Windows line endings or a BOM; save it without them", path.display());
     }
     Ok(source)

@@ -84,13 +84,13 @@ impl Slot {
     /// Readies the slot for `plan`, and returns the message that starts it.
     pub fn prepare(&mut self, plan: &Plan, library: &Path) -> Result<Launch> {
         let code_file = self.directory.join(CODE_FILE);
-        match &plan.task.code {
+        match &plan.invocation.code {
             Some(code) => fs::write(code_file, code),
             None if self.has_code => fs::remove_file(code_file),
             None => Ok(()),
         }
         .context("cannot write to the scratch directory")?;
-        self.has_code = plan.task.code.is_some();
+        self.has_code = plan.invocation.code.is_some();
 
         if let Some(Sandbox { landlock_abi, access, network, .. }) = &plan.sandbox {
             let open = *network == Network::Open;

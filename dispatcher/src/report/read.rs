@@ -7,14 +7,14 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
-use crate::text::read_line;
+use crate::text::{Stdin, read_line};
 use crate::{Outcome, Status};
 
 /// The outcomes in a file, or on stdin for `-`, each with the file's time. A line that is not an
 /// outcome becomes an `unknown` one, so that a damaged file never reads as healthy.
 pub fn read_outcomes(path: &Path) -> Result<impl Iterator<Item = (Outcome, SystemTime)> + use<>> {
     let (name, mut reader, at): (_, Box<dyn BufRead>, _) = if path == Path::new("-") {
-        ("stdin".to_owned(), Box::new(io::stdin().lock()), SystemTime::now())
+        ("stdin".to_owned(), Box::new(BufReader::new(Stdin)), SystemTime::now())
     } else {
         let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
         let modified = file.metadata()?.modified()?;

@@ -40,6 +40,9 @@ impl<Text: AsRef<str>> Entry<Text> {
 
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Fault> {
         let json = self.json.as_ref();
+        if json.trim().is_empty() {
+            return Err(self.fault("the file is empty".into()));
+        }
         // Serde would take an array as the fields in order.
         if !json.trim_start().starts_with('{') {
             return Err(self.fault(format!("expected an object, not {}", text::one_line(json, 40))));
@@ -62,7 +65,13 @@ pub fn describe(error: &serde_json::Error, field: Option<String>) -> String {
         message.strip_prefix("unknown field `").and_then(|m| m.rsplit_once("`, expected"));
     match (unknown, field.filter(|field| field != ".")) {
         (Some((name, known)), _) => unknown_field(name, known.split('`').skip(1).step_by(2)),
+        (None, Some(field)) if matches!(&*field, "env" | "secret") => {
+            format!(r#"`{field}` is a list, such as ["NAME", "NAME=VALUE"]"#)
+        }
         (None, Some(field)) => format!("`{field}`: {}", message.replace("a sequence", "a list")),
+        (None, None) if error.is_syntax() => {
+            format!("not JSON: {message} at column {}", error.column())
+        }
         (None, None) => message.to_owned(),
     }
 }

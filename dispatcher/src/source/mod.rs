@@ -16,7 +16,7 @@ use futures_util::stream::{self as streams, BoxStream, StreamExt};
 use globset::{Glob, GlobSet};
 
 use crate::task::resolve_path;
-use crate::{CancellationToken, Outcome, Task, text};
+use crate::{CancellationToken, NetGrant, Outcome, Task, text};
 use ids::Ids;
 use manifest::Manifest;
 
@@ -37,6 +37,8 @@ impl Defaults {
         let caller = std::env::current_dir().context("cannot tell the current directory")?;
         let config = config.map(|path| manifest::read_config(path, &caller)).transpose()?;
         let mut flags = flags;
+        // Among flags, order means nothing.
+        flags.allow_net.sort_by_key(|grant| matches!(grant, NetGrant::All(_)));
         flags.cwd = flags.cwd.map(|cwd| resolve_path(&cwd, &caller));
         let start = flags.cwd.clone().unwrap_or_else(|| caller.clone());
         Ok(Self { flags: flags.anchored(&start), config: config.unwrap_or_default(), caller })
@@ -113,9 +115,7 @@ impl Sources {
     /// Runs each task once for each line of a file, or of stdin for `-`, as its last argument.
     pub fn each(&mut self, file: &Path) -> Result<()> {
         let text = match file.to_str() {
-            Some("-") => {
-                self.claim_stdin().and_then(|()| text::read_all(std::io::stdin(), "stdin"))?
-            }
+            Some("-") => self.claim_stdin().and_then(|()| text::read_all(text::Stdin, "stdin"))?,
             _ => text::read(file)?,
         };
         let lines = text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
@@ -175,7 +175,7 @@ fn for_each_target(item: Item, targets: Arc<[String]>) -> BoxStream<'static, Ite
     let tasks = (0..targets.len()).map(move |index| {
         let mut task = task.clone();
         (task.label, task.id) = (Some(format!("{}:{}", task.name(), targets[index])), None);
-        task.args.push(targets[index].clone());
+        task.args.push(targets[index].clone().into());
         Ok(task)
     });
     streams::iter(tasks).boxed()

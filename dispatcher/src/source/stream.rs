@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 
 use super::entry::Entry;
 use super::{Defaults, Item};
-use crate::text::read_line;
+use crate::text::{Stdin, read_line};
 use crate::{CancellationToken, Outcome, Status, Task};
 
 /// How many lines are read ahead of the tasks that run.
@@ -25,7 +25,7 @@ pub fn tasks(defaults: Arc<Defaults>, cancel: CancellationToken) -> impl Stream<
     let (sender, receiver) = mpsc::channel(READ_AHEAD);
     // A read of stdin cannot be cancelled, so it must not be on a thread that the runtime awaits.
     thread::spawn(move || {
-        let mut stdin = io::stdin().lock();
+        let mut stdin = io::BufReader::new(Stdin);
         for number in 1.. {
             let item = match read_line(&mut stdin) {
                 Ok(None) => return,

@@ -113,12 +113,13 @@ fn digest_of(task: &Task) -> Digest {
     let cwd = cwd.canonicalize().unwrap_or(cwd);
     let script = task.script.as_deref().map(|script| resolve_path(script, &cwd));
     let secrets: Vec<_> = task.secret.iter().map(|entry| entry.split('=').next()).collect();
+    let args: Vec<&[u8]> = task.args.iter().map(|arg| arg.as_encoded_bytes()).collect();
     let fields = (
         task.label(),
         cwd.to_string_lossy(),
         script.as_deref().and_then(Path::file_name).map(|name| name.to_string_lossy()),
         (&task.code, task.language.unwrap_or_default()),
-        (&task.args, &task.input, &task.env, secrets),
+        (args, &task.input, &task.env, secrets),
         (task.adapter.unwrap_or_default(), task.schema.as_ref().map(|schema| schema.source())),
     );
     let fields = serde_json::to_vec(&fields).unwrap_or_default();

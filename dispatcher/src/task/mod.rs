@@ -3,6 +3,7 @@
 mod schema;
 mod values;
 
+use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -31,7 +32,8 @@ pub struct Task {
     pub script: Option<PathBuf>,
     /// Arguments for the script or the code.
     #[arg(skip)]
-    pub args: Vec<String>,
+    #[serde(deserialize_with = "values::words")]
+    pub args: Vec<OsString>,
     /// Source text to run in place of a script.
     #[arg(skip)]
     pub code: Option<String>,

@@ -1,5 +1,6 @@
 //! The values of a task's fields. Each is parsed by one function, for flags and manifests alike.
 
+use std::ffi::OsString;
 use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
@@ -31,6 +32,7 @@ pub enum Language {
     #[default]
     Python,
     /// `bash`, or else `sh`
+    #[value(alias = "bash")]
     Sh,
     /// `node`
     Node,
@@ -169,6 +171,16 @@ macro_rules! deserialize_as_flag {
 }
 
 deserialize_as_flag!(Span: str::parse, Bytes: str::parse, Language: choice, Read: choice, Adapter: choice);
+
+/// A fraction must be quoted, since its spelling could matter and would be lost.
+pub fn words<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<OsString>, D::Error> {
+    let words = Vec::<Value>::deserialize(deserializer)?.into_iter().map(|value| match value {
+        Value::String(_) => Ok(word(value).into()),
+        Value::Number(_) if !value.is_f64() => Ok(word(value).into()),
+        other => Err(D::Error::custom(format!("{other} is not a string; put it in quotes"))),
+    });
+    words.collect()
+}
 
 pub fn net_grants<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<NetGrant>, D::Error> {
     match Value::deserialize(deserializer)? {

@@ -85,12 +85,12 @@ impl Caller {
 
     /// Ends the call with a new descriptor for `file` as its result.
     pub fn return_descriptor(&self, file: BorrowedFd<'_>, close_on_exec: bool) -> Answer {
-        self.listener.give(self.call.id, file, None, close_on_exec).map(|()| Reply::Answered)
+        self.listener.finish_with(self.call.id, file, close_on_exec).map(|()| Reply::Answered)
     }
 
     /// Makes the caller's descriptor `fd` refer to `file`.
     pub fn replace_descriptor(&self, fd: RawFd, file: BorrowedFd<'_>) -> nix::Result<()> {
-        self.listener.give(self.call.id, file, Some(fd), true)
+        self.listener.replace(self.call.id, fd, file)
     }
 
     /// Fills as much of `into` as is mapped at the pointer in argument `index`.

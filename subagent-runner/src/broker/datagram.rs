@@ -14,7 +14,9 @@ use nix::sys::socket::{self, UnixAddr};
 use rustix::net::{AddressFamily, Protocol, SendFlags, SocketFlags, SocketType, sockopt};
 
 use super::caller::Caller;
+use super::session::Muted;
 use super::{Answer, Reply, dns, errno, in_background};
+use crate::sandbox::Remedy;
 use crate::sys;
 
 /// Above the kernel's default limit for one datagram on a Unix socket.
@@ -36,8 +38,13 @@ pub fn open(family: i32, flags: i32, protocol: i32) -> nix::Result<OwnedFd> {
 pub fn muted_udp(caller: &Caller, family: i32, flags: i32) -> nix::Result<OwnedFd> {
     let socket = open(family, flags, 0)?;
     sys::socket::mute(socket.as_fd())?;
-    caller.session.keep_muted(rustix::io::fcntl_dupfd_cloexec(&socket, 0).map_err(errno)?);
-    Ok(socket)
+    keep(caller, socket, None)
+}
+
+fn keep(caller: &Caller, socket: OwnedFd, peer: Option<OwnedFd>) -> nix::Result<OwnedFd> {
+    let copy = rustix::io::fcntl_dupfd_cloexec(&socket, 0).map_err(errno)?;
+    caller.session.keep_muted(Muted { socket, peer });
+    Ok(copy)
 }
 
 /// Two ends that keep message boundaries and, unlike a datagram pair, ignore any other address.
@@ -47,8 +54,8 @@ fn pair(flags: i32) -> nix::Result<(OwnedFd, OwnedFd)> {
 }
 
 /// A Unix socket that the kernel will never connect, because it has been connected already.
-pub fn dead_end(flags: i32) -> nix::Result<OwnedFd> {
-    pair(flags).map(|(end, _closed)| end)
+pub fn dead_end(caller: &Caller, flags: i32) -> nix::Result<OwnedFd> {
+    pair(flags).and_then(|(end, peer)| keep(caller, end, Some(peer)))
 }
 
 pub fn is_dead_end(socket: &OwnedFd) -> bool {
@@ -58,6 +65,10 @@ pub fn is_dead_end(socket: &OwnedFd) -> bool {
 
 /// Connects a dead end to a granted datagram socket, such as `/dev/log`. Nothing comes back.
 pub fn relay(caller: &Caller, stand_in: &OwnedFd, to: &UnixAddr) -> Answer {
+    // Only a client that expects replies gives its socket a name.
+    if !socket::getsockname::<UnixAddr>(stand_in.as_raw_fd())?.is_unnamed() {
+        return Err(caller.session.refuse("replies on a Unix datagram socket", Remedy::NoSandbox));
+    }
     let real = open(libc::AF_UNIX, 0, 0)?;
     socket::connect(real.as_raw_fd(), to)?;
     intercept(caller, stand_in, move |_, message| {

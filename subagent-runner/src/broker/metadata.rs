@@ -24,6 +24,10 @@ enum Change {
 pub fn change(caller: &Caller, call: Sysno) -> Answer {
     let (file, change) = decode(caller, call)?;
     let (location, session) = (file.location()?, &caller.session);
+    // `touch "$LOG"`, with the log turned off.
+    if matches!(change, Change::Times(_)) && location == Path::new("/dev/null") {
+        return Ok(Reply::Return(0));
+    }
     if !session.can_write(&location) && !is_anonymous(&location) {
         let what = format!("to change {}", location.display());
         return Err(session.refuse_minor(what, Remedy::Write(location.into())));

@@ -15,13 +15,15 @@ mod sockets;
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use rustix::thread::CapabilitySet;
 use syscalls::Sysno;
 
+use crate::lock;
 use crate::sandbox::{self, Brokering, Refusal};
 use crate::sys::notify::Listener;
 use caller::Caller;
@@ -29,6 +31,8 @@ pub use session::Session;
 
 /// The most threads that may be connecting or relaying for one task.
 const MOST_THREADS: usize = 512;
+/// How long those may take to end after their task. Then they end with their runner.
+const LINGER: Duration = Duration::from_millis(200);
 
 /// How a trapped call ends, unless it ends in an error.
 enum Reply {
@@ -77,8 +81,13 @@ impl Broker {
 impl Watch {
     /// Returns what was refused, and whether all work for the task has ended.
     pub fn finish(self) -> (Vec<Refusal>, bool) {
-        let session = lock(&self.current).take();
-        session.map_or((Vec::new(), true), |s| (s.take_refusals(), Arc::strong_count(&s) == 1))
+        let Some(session) = lock(&self.current).take() else { return (Vec::new(), true) };
+        // A relay may still be passing on the script's last datagram.
+        let began = Instant::now();
+        while Arc::strong_count(&session) > 1 && began.elapsed() < LINGER {
+            thread::sleep(Duration::from_micros(200));
+        }
+        (session.take_refusals(), Arc::strong_count(&session) == 1)
     }
 }
 
@@ -132,10 +141,6 @@ fn in_background(caller: &Caller, work: impl FnOnce(&Caller) + Send + 'static) -
     }
     let caller = caller.clone();
     thread::Builder::new().spawn(move || work(&caller)).map(drop).map_err(|_| Errno::EAGAIN)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// `rustix` has some calls that `nix` lacks, and an error type of its own.

@@ -10,13 +10,20 @@ use std::sync::Mutex;
 use nix::errno::Errno;
 use nix::sys::stat::fstat;
 
-use super::lock;
+use crate::lock;
 use crate::protocol::Confinement;
 use crate::sandbox::{Destination, Host, Network, Refusal, Remedy};
 use crate::sys;
 
 const MOST_REFUSALS: usize = 8;
 const MOST_MUTED_SOCKETS: usize = 32;
+
+/// A socket that goes nowhere, kept to see later whether the script tried to send on it.
+pub struct Muted {
+    pub socket: OwnedFd,
+    /// The other end of a Unix socket, which is never read.
+    pub peer: Option<OwnedFd>,
+}
 
 pub struct Session {
     network: Network,
@@ -25,7 +32,7 @@ pub struct Session {
     pub max_file: u64,
     /// Each listed name is resolved once, so the script is told the addresses that it may use.
     addresses: Mutex<HashMap<String, Vec<IpAddr>>>,
-    muted: Mutex<VecDeque<OwnedFd>>,
+    muted: Mutex<VecDeque<Muted>>,
     refusals: Mutex<Vec<Refusal>>,
 }
 
@@ -95,7 +102,6 @@ impl Session {
         };
         let mut listed = self.destinations().iter();
         if listed.any(|d| (d.port.is_none() || d.port == port) && leads_there(&d.host)) {
-            self.forgive_other_loopback(address, port);
             return Ok(());
         }
         // A name makes a better hint than one of its addresses.
@@ -105,9 +111,10 @@ impl Session {
         Err(self.refuse(format!("a connection to {wanted}"), Remedy::Destination(wanted)))
     }
 
-    /// A client of `localhost` tries each family in turn, and loses nothing if one is granted.
-    fn forgive_other_loopback(&self, granted: IpAddr, port: Option<u16>) {
-        let other: IpAddr = match granted {
+    /// A client of `localhost` tries each family in turn, and loses nothing if one answers.
+    pub fn forgive_other_loopback(&self, connected: SocketAddr) {
+        let port = Some(connected.port());
+        let other: IpAddr = match connected.ip().to_canonical() {
             IpAddr::V4(Ipv4Addr::LOCALHOST) => Ipv6Addr::LOCALHOST.into(),
             IpAddr::V6(Ipv6Addr::LOCALHOST) => Ipv4Addr::LOCALHOST.into(),
             _ => return,
@@ -117,8 +124,7 @@ impl Session {
         lock(&self.refusals).retain(|refusal| refusal.remedy != remedy);
     }
 
-    /// Keeps a muted UDP socket, to see later whether the script tried to send on it.
-    pub fn keep_muted(&self, socket: OwnedFd) {
+    pub fn keep_muted(&self, socket: Muted) {
         let mut muted = lock(&self.muted);
         muted.push_back(socket);
         if muted.len() > MOST_MUTED_SOCKETS {
@@ -128,12 +134,23 @@ impl Session {
 
     pub fn muted_socket(&self, inode: u64) -> Option<OwnedFd> {
         let is_it = |socket: &&OwnedFd| fstat(socket).is_ok_and(|stat| stat.st_ino == inode);
-        lock(&self.muted).iter().find(is_it)?.try_clone().ok()
+        lock(&self.muted)
+            .iter()
+            .filter(|muted| muted.peer.is_none())
+            .map(|muted| &muted.socket)
+            .find(is_it)?
+            .try_clone()
+            .ok()
     }
 
-    fn check_unsent(&self, socket: &OwnedFd) {
-        if sys::socket::has_unsent(socket.as_fd()) {
-            self.refuse("to send a UDP packet", Remedy::Network);
+    fn check_unsent(&self, muted: &Muted) {
+        if sys::socket::has_unsent(muted.socket.as_fd()) {
+            match muted.peer {
+                None => self.refuse("to send a UDP packet", Remedy::Network),
+                Some(_) => {
+                    self.refuse("to send on a Unix socket without connecting it", Remedy::NoSandbox)
+                }
+            };
         }
     }
 

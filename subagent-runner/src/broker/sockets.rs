@@ -72,14 +72,19 @@ fn address_argument(caller: &Caller) -> nix::Result<Vec<u8>> {
     if length > size_of::<libc::sockaddr_storage>() {
         return Err(Errno::EINVAL);
     }
-    caller.bytes(1, length)
+    caller.bytes(1, length).map_err(|errno| match errno {
+        Errno::EPERM => {
+            caller.session.refuse("sockets to an undumpable process", Remedy::NoSandbox)
+        }
+        other => other,
+    })
 }
 
 /// `socket`, for the kinds that can send without `connect`.
 pub fn create(caller: &Caller) -> Answer {
     let (family, flags, protocol) = (caller.int(0), caller.int(1), caller.int(2));
     let socket = match (family, flags & 0xf, protocol) {
-        (libc::AF_UNIX, ..) => datagram::dead_end(flags)?,
+        (libc::AF_UNIX, ..) => datagram::dead_end(caller, flags)?,
         (libc::AF_INET | libc::AF_INET6, libc::SOCK_DGRAM, 0 | libc::IPPROTO_UDP) => {
             datagram::muted_udp(caller, family, flags)?
         }
@@ -162,7 +167,12 @@ fn connect_other(caller: &Caller, socket: OwnedFd, address: Address, bytes: Vec<
     let resolves = destination.is_some() && session.listed_names().next().is_some();
     finish_connect(caller, resolves || is_stream && may_block(&socket)?, move |caller| {
         destination.map_or(Ok(()), |to| caller.session.check_destination(to))?;
-        sys::socket::connect(socket.as_fd(), &bytes)
+        let connected = sys::socket::connect(socket.as_fd(), &bytes);
+        // On loopback, even a connection that does not block is made by now.
+        if let Some(to) = destination.filter(|_| rustix::net::getpeername(&socket).is_ok()) {
+            caller.session.forgive_other_loopback(to);
+        }
+        connected
     })
 }
 
@@ -175,7 +185,12 @@ fn finish_connect(
     may_block: bool,
     connect: impl FnOnce(&Caller) -> nix::Result<()> + Send + 'static,
 ) -> Answer {
-    let answer = move |caller: &Caller| connect(caller).map(|()| Reply::Return(0));
+    // After a signal the kernel restarts a call that the broker may have made already.
+    let answer = move |caller: &Caller| match connect(caller) {
+        Ok(()) | Err(Errno::EISCONN) => Ok(Reply::Return(0)),
+        Err(Errno::EALREADY) => Err(Errno::EINPROGRESS),
+        Err(other) => Err(other),
+    };
     if may_block {
         in_background(caller, |caller| caller.reply(answer(caller))).map(|()| Reply::Answered)
     } else {

@@ -17,6 +17,8 @@ pub const INTERVAL: Duration = Duration::from_millis(20);
 const BACK_OFF: u32 = 10;
 /// A walk can miss a process that is being adopted, so even a sleeping tree is walked this often.
 const WALK_EVERY: Duration = Duration::from_secs(1);
+/// Zombies are not alive, but each holds one of the machine's pids.
+const MOST_ZOMBIES: usize = 4096;
 /// `USER_HZ` is 100 on every supported architecture.
 const TICK: Duration = Duration::from_millis(10);
 
@@ -57,7 +59,13 @@ impl Meter {
     /// Adds the kernel's account of a reaped child, which misses nothing between polls.
     pub fn add_reaped(&mut self, cpu_time: Duration, peak_bytes: u64) {
         self.reaped_cpu += cpu_time;
-        self.peak_bytes = self.peak_bytes.max(peak_bytes);
+        // Through vfork, the kernel's figure is never below the runner's own peak.
+        let is_the_runners = peak_bytes > self.limits.memory
+            && tree::proc_value("/proc/self/status", "VmHWM:")
+                .is_some_and(|kib| peak_bytes <= kib * 1024 + (1 << 20));
+        if !is_the_runners {
+            self.peak_bytes = self.peak_bytes.max(peak_bytes);
+        }
     }
 
     /// The limit that the figures so far exceed.
@@ -89,8 +97,8 @@ impl Meter {
         self.clocks.clear();
         let mut processes = tree::descendants(|pid| self.clocks.push((pid, cpu_clock(pid))));
         self.count_cpu(&processes);
-        processes.retain(|process| process.live_thread.is_some());
-        if processes.len() > self.limits.processes as usize {
+        let zombies = processes.extract_if(.., |process| process.live_thread.is_none()).count();
+        if processes.len() > self.limits.processes as usize || zombies > MOST_ZOMBIES {
             return Err(Limit::Processes);
         }
         self.count_memory(&processes);

@@ -8,8 +8,6 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-/// No task writes faster than this, so most are too short to need the search.
-const BYTES_PER_SECOND: f64 = 10e9;
 const MOST_ENTRIES: usize = 20_000;
 /// File times come from a clock that lags by up to a scheduler tick.
 const CLOCK_SLACK: Duration = Duration::from_millis(20);
@@ -21,9 +19,6 @@ pub fn kernel_limit(max_file: u64) -> u64 {
 
 /// Whether a file under `roots` was stopped at the limit during the last `elapsed`.
 pub fn found_under(roots: &[OsString], max_file: u64, elapsed: Duration) -> bool {
-    if roots.is_empty() || elapsed.as_secs_f64() * BYTES_PER_SECOND < max_file as f64 {
-        return false;
-    }
     let since = SystemTime::now() - elapsed - CLOCK_SLACK;
     let mut pending: Vec<PathBuf> = roots.iter().map(PathBuf::from).collect();
     let mut budget = MOST_ENTRIES;

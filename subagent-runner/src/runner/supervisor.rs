@@ -43,12 +43,13 @@ pub fn supervise(task: Started, link: &mut Link, tmpdir: &mut TmpDir) -> Ending 
     let Supervisor { exit, lifecycle, meter, .. } = supervisor;
 
     let (refusals, broker_idle) = task.watch.map_or((Vec::new(), true), |watch| watch.finish());
-    let largest_file = tmpdir.reset();
+    let (largest_file, as_new) = tmpdir.reset().unwrap_or((0, false));
     let max_file = task.limits.max_file;
     let file_too_large = || {
         exit.is_some_and(|(exit, _)| exit == Exit::Signal(libc::SIGXFSZ))
-            || largest_file.as_ref().is_ok_and(|&bytes| bytes == oversize::kernel_limit(max_file))
-            || oversize::found_under(&task.writable, max_file, task.at.elapsed())
+            || largest_file == oversize::kernel_limit(max_file)
+            || task.limits.could_fill_a_file(task.at.elapsed())
+                && oversize::found_under(&task.writable, max_file, task.at.elapsed())
     };
     let passed = || meter.exceeded().or_else(|| file_too_large().then_some(Limit::MaxFile));
     Ending {
@@ -59,7 +60,7 @@ pub fn supervise(task: Started, link: &mut Link, tmpdir: &mut TmpDir) -> Ending 
         cpu_time: meter.cpu_time(),
         peak_bytes: meter.peak_bytes(),
         refusals,
-        reusable: all_dead && broker_idle && largest_file.is_ok(),
+        reusable: all_dead && broker_idle && as_new,
     }
 }
 

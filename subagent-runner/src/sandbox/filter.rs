@@ -10,7 +10,7 @@ use libc::{SOCK_DGRAM, SOCK_RAW, SOCK_SEQPACKET, SOCK_STREAM};
 use nix::errno::Errno::{self, EACCES, EAFNOSUPPORT, EBUSY, ENOSYS, EPERM, EPROTONOSUPPORT};
 
 use super::bpf::Action::{self, Allow, Fail, Notify};
-use super::bpf::{self, Rule, Test, is, is_null, masked};
+use super::bpf::{self, Rule, is, is_null, masked};
 use super::{Brokering, Network, syscall_table as table};
 use crate::protocol::Confinement;
 use crate::sys::socket::UDP_CORK;
@@ -199,8 +199,12 @@ impl Rules {
         };
         self.set("sendmsg", no_fast_open(2));
         self.set("sendto sendmmsg", no_fast_open(3));
-        let uncork = [is(1, libc::IPPROTO_UDP), is(2, UDP_CORK)];
-        self.set("setsockopt", Rule::new(Allow).case(uncork, Fail(EPERM)));
+        // A UDP socket also takes its options at UDP-Lite's level.
+        let uncork = |level| [is(1, level), is(2, UDP_CORK)];
+        let options = Rule::new(Allow)
+            .case(uncork(libc::IPPROTO_UDP), Fail(EPERM))
+            .case(uncork(libc::IPPROTO_UDPLITE), Fail(EPERM));
+        self.set("setsockopt", options);
     }
 }
 
@@ -209,19 +213,30 @@ fn ioctl() -> Rule {
     const TIOCLINUX: i32 = 0x541C;
     const FIOSETOWN: i32 = 0x8901;
     const SIOCSPGRP: i32 = 0x8902;
-    const FICLONE: u32 = 0x4004_9409;
-    const FICLONERANGE: u32 = 0x4020_940D;
-    const FS_IOC_FIEMAP: u32 = 0xC020_660B;
+    /// They only read, or write through a descriptor that Landlock has let be opened to write. The
+    /// direction in a request's number is no guide: setting an encryption policy is "read".
+    const HARMLESS: [u32; 11] = [
+        0x4004_9409, // FICLONE
+        0x4020_940D, // FICLONERANGE
+        0xC020_660B, // FS_IOC_FIEMAP
+        0x801C_581F, // FS_IOC_FSGETXATTR
+        0x8008_6601, // FS_IOC_GETFLAGS
+        0x8100_9431, // FS_IOC_GETFSLABEL
+        0x8008_7601, // FS_IOC_GETVERSION
+        0xD000_941E, // BTRFS_IOC_DEV_INFO
+        0x8400_941F, // BTRFS_IOC_FS_INFO
+        0xC408_9434, // BTRFS_IOC_GET_DEV_STATS
+        0xC010_9414, // BTRFS_IOC_SPACE_INFO
+    ];
     /// Generic and ext4, XFS, btrfs, FAT, inode versions, f2fs. Their requests set flags and make
     /// snapshots through a descriptor that is open only to read.
     const FILE_SYSTEM_GROUPS: [u8; 6] = [b'f', b'X', 0x94, b'r', b'v', 0xf5];
-    let only_reads: Test = masked(1, 0xC000_0000_u32 as i32, 0x8000_0000_u32 as i32);
 
-    let mut rule = Rule::new(Allow).case([only_reads], Allow);
+    let mut rule = Rule::new(Allow);
     for request in [TIOCSTI, TIOCLINUX, FIOSETOWN, SIOCSPGRP] {
         rule = rule.case([is(1, request)], Fail(EPERM));
     }
-    for request in [FICLONE, FICLONERANGE, FS_IOC_FIEMAP] {
+    for request in HARMLESS {
         rule = rule.case([is(1, request as i32)], Allow);
     }
     for group in FILE_SYSTEM_GROUPS {
@@ -287,6 +302,7 @@ mod tests {
                     ("fchmodat", &[]),
                     ("clone", &[libc::CLONE_NEWUSER as u64]),
                     ("ioctl", &[0, 1 << 32 | 0x5412]),
+                    ("ioctl", &[0, 0x800C_6613]),
                     ("prlimit64", &[1, 0, 1 << 32]),
                     ("socket", &[unix, SOCK_RAW as u64]),
                     ("socketpair", &[unix, SOCK_DGRAM as u64]),
@@ -296,6 +312,9 @@ mod tests {
                 let reaches_unix_sockets = call("connect", &[]) == Allow
                     && call("socket", &[unix, SOCK_STREAM as u64]) == Allow;
                 assert!(!reaches_unix_sockets);
+                for level in [17, 136] {
+                    assert_eq!(call("setsockopt", &[3, level, 1]) == Allow, variant.open_network);
+                }
                 assert_eq!(call("kill", &[1, 9]) == Allow, variant.landlock_abi >= 6);
 
                 let (x32_read, i386) = (0x4000_0000, 0x4000_0003);

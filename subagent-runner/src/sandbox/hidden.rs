@@ -36,6 +36,8 @@ pub enum Cover {
 pub struct Hidden {
     places: Vec<(PathBuf, Cover)>,
     temp_roots: Vec<PathBuf>,
+    /// `/home`, resolved.
+    all_homes: PathBuf,
 }
 
 impl Hidden {
@@ -64,7 +66,7 @@ impl Hidden {
         if !temp_root.iter().any(is_scratch_name) {
             temp_roots.push(resolve(Path::new(DEFAULT_TEMP_ROOT)));
         }
-        Self { places, temp_roots }
+        Self { places, temp_roots, all_homes: resolve(Path::new("/home")) }
     }
 
     /// The firmest cover over `path`.
@@ -95,11 +97,9 @@ impl Hidden {
 
     /// Whether `path` is too much to open just because a task starts there, as under cron or ssh.
     pub fn is_too_wide(&self, path: &Path) -> bool {
-        let is_home =
-            |parent: &Path| parent.ends_with("home") && self.is_place(parent, Cover::Private);
         self.is_place(path, Cover::Private)
             || path == Path::new("/dev/shm")
-            || path.parent().is_none_or(is_home)
+            || path.parent().is_none_or(|parent| parent == self.all_homes)
     }
 
     fn at_least(&self, least: Cover) -> impl Iterator<Item = &Path> {

@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::access::{Access, Anchor};
@@ -109,7 +109,7 @@ impl Policy {
     }
 
     fn base(&self, kind: ReadBase) -> Arc<Base> {
-        let mut kept = self.bases[kind as usize].lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kept = crate::lock(&self.bases[kind as usize]);
         match &*kept {
             Some(base) if base.is_current() => Arc::clone(base),
             _ => Arc::clone(kept.insert(Arc::new(self.survey(kind)))),

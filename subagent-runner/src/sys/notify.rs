@@ -54,28 +54,45 @@ impl Listener {
         Errno::result(sent).map(drop)
     }
 
-    /// Gives the caller a copy of `fd`: in the place of its descriptor `replacing`, or else as a
-    /// new one that is the result of its call.
-    pub fn give(
+    /// Ends the call with a new descriptor for `file` as its result.
+    pub fn finish_with(
         &self,
         id: u64,
-        fd: BorrowedFd<'_>,
-        replacing: Option<RawFd>,
+        file: BorrowedFd<'_>,
         close_on_exec: bool,
     ) -> nix::Result<()> {
+        match self.add(id, file, libc::SECCOMP_ADDFD_FLAG_SEND, 0, close_on_exec) {
+            // Linux 5.13 needs two steps.
+            Err(Errno::EINVAL) => {
+                self.finish(id, self.add(id, file, 0, 0, close_on_exec).map(i64::from))
+            }
+            sent => sent.map(drop),
+        }
+    }
+
+    /// Makes the caller's descriptor `fd` refer to `file`.
+    pub fn replace(&self, id: u64, fd: RawFd, file: BorrowedFd<'_>) -> nix::Result<()> {
+        self.add(id, file, libc::SECCOMP_ADDFD_FLAG_SETFD, fd, true).map(drop)
+    }
+
+    fn add(
+        &self,
+        id: u64,
+        file: BorrowedFd<'_>,
+        flags: libc::c_ulong,
+        fd: RawFd,
+        close_on_exec: bool,
+    ) -> nix::Result<RawFd> {
         let request = libc::seccomp_notif_addfd {
             id,
-            flags: match replacing {
-                Some(_) => libc::SECCOMP_ADDFD_FLAG_SETFD as u32,
-                None => libc::SECCOMP_ADDFD_FLAG_SEND as u32,
-            },
-            srcfd: fd.as_raw_fd() as u32,
-            newfd: replacing.unwrap_or(0) as u32,
+            flags: flags as u32,
+            srcfd: file.as_raw_fd() as u32,
+            newfd: fd as u32,
             newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
         };
         // SAFETY: the request reads a `seccomp_notif_addfd`.
-        let added =
-            unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &request) };
-        Errno::result(added).map(drop)
+        Errno::result(unsafe {
+            libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &request)
+        })
     }
 }
