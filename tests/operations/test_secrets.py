@@ -1,0 +1,116 @@
+import json
+
+import pytest
+from harness import parse
+
+from .support import state_bytes
+
+# Each end survives any escaping, so either one in the output is a leak.
+HEAD, TAIL = "QZXJVK", "WYQPZX"
+SECRET = f'{HEAD}"é/\\ 🙂&{TAIL}'
+KEPT = 32 * 1024
+PRELUDE = """
+import fcntl, json, os, sys, termios, urllib.parse
+secret = os.environ["TOKEN"]
+
+def trickle(stream):
+    for byte in secret.encode() + b"\\n":
+        os.write(stream, bytes([byte]))
+        while any(fcntl.ioctl(stream, termios.FIONREAD, bytes(4))):
+            os.sched_yield()
+"""
+
+
+def exposed(dispatcher, code, *flags):
+    """The outcome, and its log. Fails if the secret is in either, or in the state."""
+    words = ["run", "--secret=TOKEN", "--keep-logs", *flags, "--python", PRELUDE + code]
+    outcome = dispatcher.lines(*words, env={"TOKEN": SECRET})[0]
+    log = dispatcher.call("logs", outcome["log"]).stdout
+    assert_hidden(json.dumps(outcome), log, state_bytes(dispatcher).decode("latin-1"))
+    return outcome, log
+
+
+def assert_hidden(*texts):
+    assert [end for end in (HEAD, TAIL) for text in texts if end in text] == []
+
+
+@pytest.mark.parametrize("form", ["TOKEN", f"TOKEN={SECRET}", "TOKEN=@file"])
+def test_the_script_gets_the_value(dispatcher, form):
+    dispatcher.write("file", SECRET + "\n")
+    code = PRELUDE + "print(json.dumps([secret.encode().hex(), secret]))"
+    env = {"TOKEN": SECRET if form == "TOKEN" else "other"}
+    outcome = dispatcher.run("--secret", form, "--python", code, env=env)
+    assert outcome["result"] == [SECRET.encode().hex(), "***"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "trickle(1); trickle(2); sys.exit(1)",
+        "print(json.dumps({secret: [f'a{secret}b']}))",
+        "print(json.dumps([secret], ensure_ascii=False))",
+        "print(json.dumps([secret]).replace('/', r'\\/').replace('&', r'\\u0026'))",
+        "print(json.dumps([json.dumps([secret])]))",
+        "print(json.dumps([secret])); sys.exit(1)",
+        "print({'repr': secret})",
+        "raise KeyError(secret)",
+        "sys.exit(urllib.parse.quote(secret))",
+        "sys.exit(urllib.parse.quote_plus(secret))",
+        "sys.exit('x' * 190 + secret)",
+    ],
+)
+def test_it_is_masked_however_it_is_printed(dispatcher, code):
+    assert "***" in exposed(dispatcher, code)[1]
+
+
+@pytest.mark.parametrize("adapter", ["nagios", "exit", "text"])
+def test_it_is_masked_by_every_adapter(dispatcher, adapter):
+    outcome, _ = exposed(dispatcher, "print(f'{secret} | {secret}=1')", "--adapter", adapter)
+    assert "***" in json.dumps(outcome["result"])
+
+
+def test_it_is_masked_in_a_schema_error(dispatcher):
+    code, schema = "print(json.dumps({secret: secret}))", '{"additionalProperties": false}'
+    assert exposed(dispatcher, code, "--schema", schema)[0]["status"] == "bad_result"
+
+
+@pytest.mark.parametrize("inside", [len(HEAD), 12, len(SECRET.encode()) - 1])
+def test_it_is_masked_where_the_log_is_cut(dispatcher, inside):
+    edge = f"'.' * {KEPT - inside}"
+    code = f"sys.stdout.write({edge} + secret + '.' * {4 * KEPT} + secret + {edge})"
+    assert KEPT < len(exposed(dispatcher, code)[1]) < 3 * KEPT
+
+
+@pytest.mark.parametrize("adapter", ["json", "text"])
+def test_it_is_masked_in_an_oversized_result(dispatcher, adapter):
+    code = "print(json.dumps(['.' * 99, secret] * 2000))"
+    outcome, _ = exposed(dispatcher, code, "--max-result", "1K", "--adapter", adapter)
+    whole = dispatcher.call("logs", outcome["log"], "--part", "result").stdout
+    assert json.loads(whole) == ["." * 99, "***"] * 2000
+
+
+def test_each_line_of_it_is_masked(dispatcher):
+    dispatcher.write("key", f"{HEAD}\n{TAIL}\n")
+    outcome = dispatcher.run("--secret=KEY=@key", "--adapter=exit", "--sh", 'echo "$KEY" | head -1')
+    assert outcome["result"]["summary"] == "***"
+
+
+def test_jobs_resumable_batches_and_reports_never_store_it(dispatcher, jobs):
+    code = PRELUDE + "print(json.dumps([secret]))"
+    task = {"code": code, "secret": [f"TOKEN={SECRET}"]}
+    flags = ["--resume=r", "--keep-logs", "--output=junit=out", f"--secret=OTHER={SECRET}"]
+    waited = dispatcher.call("wait", jobs.start(task, flags=flags)).stdout
+    assert parse(waited)[0]["result"] == ["***"]
+    assert_hidden(state_bytes(dispatcher).decode("latin-1"), (dispatcher.cwd / "out").read_text())
+
+
+def test_a_dry_run_does_not_show_it(dispatcher):
+    shown = dispatcher.call("run", "--dry-run", f"--secret=TOKEN={SECRET}", "--sh", ":")
+    assert shown.returncode == 0
+    assert_hidden(shown.stdout, shown.stderr)
+
+
+@pytest.mark.parametrize("form", ["NEVER_SET", "TOKEN=@missing", "TOKEN=@large"])
+def test_one_that_cannot_be_had_starts_nothing(dispatcher, form):
+    dispatcher.write("large", "x" * (16 * 1024 + 1))
+    assert dispatcher.run("--secret", form, "--sh", "echo {}")["status"] == "not_started"
