@@ -41,6 +41,8 @@ class Workload:
     title: str
     ours: Contender
     peers: list[Contender] = field(default_factory=list)
+    # Otherwise they print bare results.
+    peers_print_outcomes: bool = False
     tasks: int = 1
     rounds: int = 5
     # Sampling takes CPU from the contenders, so it is off unless memory is the question.
@@ -82,6 +84,8 @@ def race(workload: Workload, rounds: int, directory: Path, scratch: Path) -> lis
 
 
 def run_once(contender: Contender, workload: Workload, directory: Path, scratch: Path) -> Run:
+    # A resumable batch would find its work done by the round before.
+    shutil.rmtree(scratch / "state", ignore_errors=True)
     env = {**os.environ, "DISPATCHER_STATE_DIR": str(scratch / "state")}
     env.pop("DISPATCHER_CONFIG", None)
 
@@ -114,7 +118,8 @@ def run_once(contender: Contender, workload: Workload, directory: Path, scratch:
     if code != 0 and complaint:
         raise RunError(f"exit {code}: {complaint.splitlines()[-1]}")
     lines = (scratch / "stdout").read_text(errors="replace").splitlines()
-    check_results(lines, workload.tasks, are_outcomes=contender is workload.ours)
+    are_outcomes = contender is workload.ours or workload.peers_print_outcomes
+    check_results(lines, workload.tasks, are_outcomes=are_outcomes)
     if code != 0:
         raise RunError(f"exit {code}")
     return Run(seconds, samples)

@@ -9,6 +9,7 @@ from sample import Sample
 
 INSTALL = {
     "bwrap": "apt install bubblewrap, or dnf install bubblewrap",
+    "jq": "apt install jq, or dnf install jq",
     "parallel": "apt install parallel, or dnf install parallel",
     "rust-parallel": "cargo install rust-parallel",
     "xargs": "apt install findutils, or dnf install findutils",

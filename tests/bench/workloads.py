@@ -48,6 +48,38 @@ def batch(binary: str, directory: Path) -> Workload:
     )
 
 
+def resume(binary: str, directory: Path) -> Workload:
+    write_scripts(directory, 1000)
+    command = [binary, "batch", "-j", "2", "scripts"]
+    return Workload(
+        "1,000 one-line shell scripts, 2 at a time, recorded in a fresh state",
+        tasks=1000,
+        ours=Contender("with --resume", [*command, "--resume", "bench"]),
+        peers=[Contender("without", command)],
+        peers_print_outcomes=True,
+    )
+
+
+def report(binary: str, directory: Path) -> Workload:
+    count = 1_000_000
+    with (directory / "outcomes.jsonl").open("w") as outcomes:
+        for number in range(count):
+            result = f'{{"healthy":true,"n":{number}}}'
+            outcomes.write(f'{{"id":"check-{number}","status":"ok","result":{result},"ms":4}}\n')
+    return Workload(
+        "1,000,000 outcomes read and printed as JSON Lines",
+        tasks=count,
+        rounds=3,
+        watch="trend",
+        ours=Contender("dispatcher", [binary, "report", "outcomes.jsonl"]),
+        peers=[
+            Contender("cat", ["cat", "outcomes.jsonl"]),
+            Contender("jq", ["jq", "-c", ".", "outcomes.jsonl"]),
+        ],
+        peers_print_outcomes=True,
+    )
+
+
 def single(binary: str, directory: Path) -> Workload:
     write_scripts(directory, 1)
     return Workload(
@@ -109,6 +141,8 @@ ENDLESS_LINE = f"head -c {FLOOD_BYTES} /dev/zero | tr '\\0' x; echo"
 
 WORKLOADS: dict[str, Callable[[str, Path], Workload]] = {
     "batch": batch,
+    "resume": resume,
+    "report": report,
     "single": single,
     "stream": stream,
     "flood-json": partial(flood, "JSON lines", JSON_LINES),
