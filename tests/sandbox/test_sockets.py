@@ -53,7 +53,7 @@ def test_an_abstract_socket_needs_a_grant(box):
 def test_a_datagram_cannot_be_sent_by_address(box, make):
     server = box.listen(box.outside / "socket", socket.SOCK_DGRAM)
     code = f"from socket import *; {make}.sendto(b'x', '../outside/socket')"
-    assert box.attempt(code) != "done"
+    assert box.run("--python", f"{code}; print(1)")["status"] in ("denied", "failed")
     assert not was_reached(server)
     assert box.attempt(code, "--no-sandbox") == "done"
     assert was_reached(server)
