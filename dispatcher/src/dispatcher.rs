@@ -1,19 +1,24 @@
 //! The dispatcher itself: one task in, one outcome out.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use futures_util::future::{BoxFuture, FutureExt};
 use subagent_runner::sandbox::Policy;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, SemaphorePermit};
 
-use crate::attempt::Attempt;
+use crate::attempt::{Attempt, Observation};
 use crate::outcome::ERROR_CHARS;
-use crate::plan::{Plan, Planner};
+use crate::plan::{Parent, Plan, Planner};
 use crate::pool::{Pool, Scratch, Slot};
 use crate::state::{Log, State};
-use crate::{Adapter, CancellationToken, Health, Outcome, Status, Task, lock, verdict};
+use crate::tools::{Caller, Host};
+use crate::{
+    Adapter, CancellationToken, Health, Language, Origin, Outcome, Status, Task, lock, verdict,
+};
 
 /// How long a directory that has answered is trusted to answer again.
 const FRESH: Duration = Duration::from_millis(200);
@@ -32,6 +37,10 @@ pub struct Config {
     pub stats: bool,
     /// Whether tasks that are `ok` get a log too.
     pub keep_logs: bool,
+    /// Tasks that scripts can call as tools, by name.
+    pub tools: BTreeMap<String, Task>,
+    /// How many levels of tasks `spawn` may make.
+    pub max_depth: u32,
     /// Makes this process a subreaper, which kills what a dead runner leaves behind. Only for a
     /// program that starts no children in other sessions itself, since it would kill those too.
     pub adopt_orphans: bool,
@@ -51,6 +60,8 @@ impl Config {
             error_chars: ERROR_CHARS,
             stats: false,
             keep_logs: false,
+            tools: BTreeMap::new(),
+            max_depth: 1,
             adopt_orphans: false,
         }
     }
@@ -79,7 +90,8 @@ impl Dispatcher {
         );
         let scratch = Scratch::create()?;
         let policy = Policy::new(scratch.root(), config.state_dir.as_deref());
-        let planner = Arc::new(Planner::new(policy, scratch.path().join("lib"))?);
+        let planner =
+            Arc::new(Planner::new(policy, scratch.path().join("lib"), config.tools.clone())?);
         let pool = Pool::new(config.runner.clone(), scratch, config.adopt_orphans)?;
         Ok(Self(Arc::new(Shared {
             config,
@@ -97,6 +109,47 @@ impl Dispatcher {
 
     /// As [`Self::run`], but when `cancel` fires the task is stopped as at its timeout.
     pub async fn run_until(&self, mut task: Task, cancel: &CancellationToken) -> Outcome {
+        let Some(alone) = task.cancel.take() else { return self.run_attempts(task, cancel).await };
+        let either = alone.child_token();
+        let forwarding = async {
+            cancel.cancelled().await;
+            either.cancel();
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            never = forwarding => never,
+            outcome = self.run_attempts(task, &either) => outcome,
+        }
+    }
+
+    /// For a task that another starts, whose future must not contain its own type.
+    pub(crate) fn run_owned(
+        self,
+        task: Task,
+        cancel: CancellationToken,
+    ) -> BoxFuture<'static, Outcome> {
+        async move { self.run_until(task, &cancel).await }.boxed()
+    }
+
+    pub(crate) fn config(&self) -> &Config {
+        &self.0.config
+    }
+
+    /// What the tasks of a parent agent inherit: the grants and limits that `root` would have.
+    pub(crate) fn as_parent(
+        &self,
+        root: Task,
+        host: Arc<Host>,
+        most_timeout: Duration,
+        at_once: usize,
+    ) -> Result<Parent> {
+        let root =
+            Task { script: None, code: Some(String::new()), language: Some(Language::Sh), ..root };
+        Ok(Parent::new(&self.0.planner.plan(root)?, Some(host), most_timeout, at_once))
+    }
+
+    async fn run_attempts(&self, mut task: Task, cancel: &CancellationToken) -> Outcome {
         let (id, retries) = (task.name(), task.retries.unwrap_or(0));
         let delay = task.retry_delay.map_or(Duration::from_secs(1), |span| span.0);
         let mut attempts = 0u32;
@@ -133,9 +186,13 @@ impl Dispatcher {
     }
 
     async fn keep(&self, log: &Log) -> Result<String> {
+        self.state().await?.keep_log(log).await
+    }
+
+    pub(crate) async fn state(&self) -> Result<&State> {
         let directory =
             self.0.config.state_dir.as_deref().context("there is no state directory")?;
-        self.0.state.get_or_try_init(|| State::open(directory)).await?.keep_log(log).await
+        self.0.state.get_or_try_init(|| State::open(directory)).await
     }
 
     /// The command, limits and effective grants that `task` would run with.
@@ -154,14 +211,16 @@ impl Dispatcher {
         cancel: &CancellationToken,
     ) -> Result<Option<(Outcome, Option<Log>)>> {
         let Shared { config, pool, .. } = &*self.0;
-        let Some(room) = cancel.run_until_cancelled(pool.room()).await else { return Ok(None) };
+        let origin = task.origin.clone();
+        let Some(room) = cancel.run_until_cancelled(self.room(origin.as_ref())).await else {
+            return Ok(None);
+        };
         let (_room, mut slot) = (room?, pool.take()?);
         let outcome = async {
             let Some(plan) = cancel.run_until_cancelled(self.plan(task)).await.transpose()? else {
                 return Ok(None);
             };
-            let attempt = self.start(&mut slot, &plan).await?;
-            let seen = attempt.watch(&mut slot, cancel).await;
+            let seen = self.observe(&mut slot, &plan, cancel).await?;
             let (outcome, evidence) = verdict::judge(id, &plan, seen, config);
             let evidence = evidence.filter(|_| config.keep_logs || outcome.status != Status::Ok);
             let is_json = plan.task.adapter.unwrap_or_default() == Adapter::Json;
@@ -170,6 +229,22 @@ impl Dispatcher {
         .await;
         pool.give_back(slot).await;
         outcome
+    }
+
+    /// Waits for the task's turn among its parent's children, and then for room in the pool.
+    async fn room<'a>(
+        &'a self,
+        origin: Option<&'a Origin>,
+    ) -> Result<[Option<SemaphorePermit<'a>>; 2]> {
+        let Some(Origin { parent, is_bound, .. }) = origin else {
+            return Ok([None, Some(self.0.pool.room().await?)]);
+        };
+        let turn = if *is_bound { Some(parent.turns.acquire().await?) } else { None };
+        tokio::select! {
+            biased;
+            room = self.0.pool.room() => Ok([turn, Some(room?)]),
+            spare = parent.spare.acquire() => Ok([turn, Some(spare?)]),
+        }
     }
 
     /// A task may name a path on a dead network mount, as a check of that mount does. Looking at
@@ -197,17 +272,34 @@ impl Dispatcher {
         plan
     }
 
-    /// Starts the task on `slot`, or on another if its runner died while it was idle.
-    async fn start<'a>(&self, slot: &mut Slot, plan: &'a Plan) -> Result<Attempt<'a>> {
+    /// Runs the task on `slot`, or on another if its runner died while it was idle.
+    async fn observe(
+        &self,
+        slot: &mut Slot,
+        plan: &Plan,
+        cancel: &CancellationToken,
+    ) -> Result<Observation> {
         loop {
             let was_new = slot.is_new();
-            let launch = slot.prepare(plan, self.0.planner.library());
-            match launch {
-                Ok(launch) => match Attempt::start(slot, launch, plan).await? {
-                    Ok(attempt) => return Ok(attempt),
-                    Err(error) if was_new => bail!("the runner did not start: {error}"),
-                    Err(_) => {}
-                },
+            match slot.prepare(plan, self.0.planner.library()) {
+                Ok(launch) => {
+                    let ruleset =
+                        slot.ruleset().filter(|_| plan.sandbox.is_some() && !plan.tools.is_empty());
+                    let ruleset = ruleset.map(|ruleset| ruleset.try_clone()).transpose()?;
+                    let caller = Caller::new(self, plan, slot.directory().to_owned(), ruleset);
+                    let seen = match Attempt::start(slot, launch, &caller).await? {
+                        Ok(attempt) => Some(attempt.watch(slot, cancel.cancelled()).await),
+                        Err(error) if was_new => bail!("the runner did not start: {error}"),
+                        Err(_) => None,
+                    };
+                    // A file tool or a child that outlasted it may have written in its TMPDIR after that was emptied.
+                    if caller.close().await {
+                        slot.retire();
+                    }
+                    if let Some(seen) = seen {
+                        return Ok(seen);
+                    }
+                }
                 Err(error) if was_new || slot.is_alive() => return Err(error),
                 Err(_) => {}
             }

@@ -29,6 +29,10 @@ impl Json {
         Self(serde_json::value::to_raw_value(value).unwrap_or_default())
     }
 
+    pub(crate) fn empty_object() -> Self {
+        Self::of(&serde_json::Map::new())
+    }
+
     pub(crate) fn from_compact(text: Vec<u8>) -> Option<Self> {
         RawValue::from_string(String::from_utf8(text).ok()?).ok().map(Self)
     }

@@ -46,28 +46,40 @@ mod output;
 mod plan;
 mod pool;
 pub mod report;
+pub mod serve;
 pub mod source;
 pub mod state;
 mod task;
 pub mod text;
+mod tools;
 mod verdict;
 
 pub use batch::Batch;
 pub use dispatcher::{Config, Dispatcher};
 pub use json::Json;
 pub use outcome::{Health, Outcome, Stats, Status};
+pub use plan::Origin;
 use subagent_runner::lock;
 pub use subagent_runner::protocol::Limit;
 pub use task::{Adapter, Bytes, Language, NetGrant, Read, Schema, Span, Task};
 pub use tokio_util::sync::CancellationToken;
 
-/// If this process was started as a runner, serves its dispatcher and exits. Call it at the start
-/// of `main`, before any thread exists.
+/// If this process was started as a runner, or for a task's file tools, serves its dispatcher and
+/// exits. Call it at the start of `main`, before any thread exists.
 pub fn become_runner_if_asked() {
-    if std::env::args_os().next().is_some_and(|name| name == subagent_runner::protocol::RUNNER_NAME)
-    {
-        std::process::exit(i32::from(subagent_runner::runner::serve_dispatcher().is_err()));
-    }
+    let failed = match std::env::args_os().next().as_ref().and_then(|role| role.to_str()) {
+        Some(subagent_runner::protocol::RUNNER_NAME) => {
+            subagent_runner::runner::serve_dispatcher().is_err()
+        }
+        Some(tools::files::NAME) => tools::files::serve().is_err(),
+        _ => return,
+    };
+    std::process::exit(failed.into());
+}
+
+/// Unpredictable, and without a system call: SipHash under a key that the kernel gave this thread.
+fn random() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
 }
 
 /// The same cases on every run.

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use tokio::sync::mpsc;
 
 /// The most bytes in a manifest, an input file or one streamed task.
 pub const MOST_INPUT_BYTES: u64 = 64 << 20;
@@ -46,6 +47,29 @@ impl Read for Stdin {
     }
 }
 
+/// The numbered lines of stdin that are not blank, as they arrive.
+pub fn stdin_lines() -> mpsc::Receiver<(usize, io::Result<String>)> {
+    const READ_AHEAD: usize = 16;
+    let (sender, receiver) = mpsc::channel(READ_AHEAD);
+    // A read of stdin cannot be cancelled, so it must not be on a thread that the runtime awaits.
+    std::thread::spawn(move || {
+        lines(io::BufReader::new(Stdin)).all(|line| sender.blocking_send(line).is_ok())
+    });
+    receiver
+}
+
+/// The numbered lines that are not blank, trimmed. One that is too long or not UTF-8 is an error,
+/// and the rest follow it.
+pub(crate) fn lines(mut reader: impl BufRead) -> impl Iterator<Item = (usize, io::Result<String>)> {
+    let mut has_failed = false;
+    let lines = std::iter::from_fn(move || {
+        let line = (!has_failed).then(|| read_line(&mut reader).transpose())??;
+        has_failed = line.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::InvalidData);
+        Some(line)
+    });
+    (1..).zip(lines).filter(|(_, line)| !line.as_ref().is_ok_and(String::is_empty))
+}
+
 /// Compiles a pattern that is written in this crate.
 pub(crate) fn pattern(source: &str) -> regex::bytes::Regex {
     regex::bytes::Regex::new(source).expect("the tests use every pattern")
@@ -64,8 +88,7 @@ pub(crate) fn read_all(source: impl Read, name: impl Display) -> Result<String> 
     Ok(text)
 }
 
-/// The next line, trimmed. After `InvalidData` the reader stands at the line that follows.
-pub(crate) fn read_line(reader: &mut impl BufRead) -> io::Result<Option<String>> {
+fn read_line(reader: &mut impl BufRead) -> io::Result<Option<String>> {
     let mut line = Vec::new();
     if reader.take(MOST_INPUT_BYTES + 1).read_until(b'\n', &mut line)? == 0 {
         return Ok(None);

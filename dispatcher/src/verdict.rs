@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 use subagent_runner::protocol::{Ending, Exit, Stop};
 
 use crate::adapter::{Context, Reading};
-use crate::attempt::{End, Observation};
+use crate::attempt::{End, Observation, exceeded};
 use crate::denial::Denial;
 use crate::outcome::ERROR_CHARS;
 use crate::output::{Excerpt, Finding, Overflow, Stderr, Stdout};
@@ -41,7 +41,16 @@ pub fn judge(
     seen: Observation,
     config: &Config,
 ) -> (Outcome, Option<Evidence>) {
-    let Observation { end, collected, after_exit, stderr, excerpts: [out, err] } = seen;
+    let Observation {
+        end,
+        collected,
+        after_exit,
+        stderr,
+        excerpts: [out, err],
+        calls,
+        denied_call,
+        may_await_stdin,
+    } = seen;
     let (Plan { task, mask, .. }, mut outcome) = (plan, Outcome::new(id, Status::Ok));
     let (ending, elapsed) = match end {
         End::NotStarted(why) => return (Outcome::because(id, Status::NotStarted, why), None),
@@ -62,10 +71,12 @@ pub fn judge(
     let mut evidence = Evidence { stdout: out, stderr: err, oversized: None };
     let printed = evidence.stdout.total() + evidence.stderr.total();
     let refusals = ending.as_ref().map_or(&[][..], |ending| &ending.refusals);
-    let denial = Denial::find(plan, refusals, &stderr.complaints, exited_0);
+    let died_of_call =
+        !exited_0 && stderr.cause.as_ref().is_some_and(|cause| cause.contains("ToolError: denied"));
+    let denial = Denial::find(plan, refusals, &stderr.complaints, exited_0)
+        .or(denied_call.filter(|_| died_of_call));
     let stop = ending.as_ref().and_then(|ending| ending.stop).or_else(|| {
-        let flooded = (printed > task.max_output()).then_some(Limit::MaxOutput);
-        flooded
+        exceeded(task, printed, calls)
             .or_else(|| {
                 hit_max_file(exit, &stderr, task.limits().could_fill_a_file(elapsed))
                     .then_some(Limit::MaxFile)
@@ -103,7 +114,9 @@ pub fn judge(
             outcome.partial = partial
                 .or(adapted.filter(|json| json.as_str().starts_with('{')))
                 .map(|json| mask.json(json));
-            outcome.hint = denial.map(|denial| mask.text(&denial.hint)).or_else(|| advice(status));
+            outcome.hint = denial
+                .map(|denial| mask.text(&denial.hint))
+                .or_else(|| advice(status, may_await_stdin, stderr.cause.as_deref()));
             (outcome.exit_code, outcome.signal) = match exit.filter(|_| stop.is_none()) {
                 Some(Exit::Code(code @ 1..)) => (Some(code), None),
                 Some(Exit::Signal(number)) => (None, Some(signal_name(number))),
@@ -117,7 +130,7 @@ pub fn judge(
         peak_bytes: ending.peak_bytes,
         stdout_bytes: evidence.stdout.total(),
         stderr_bytes: evidence.stderr.total(),
-        calls: 0,
+        calls,
     });
     (outcome, Some(evidence))
 }
@@ -140,9 +153,18 @@ fn accept(finding: &Finding, task: &Task, cause: Option<&str>) -> Result<(Json, 
     }
 }
 
-fn advice(status: Status) -> Option<String> {
-    (status == Status::NoResult)
-        .then(|| "print JSON last, or use --adapter text or --adapter exit".into())
+fn advice(status: Status, may_await_stdin: bool, cause: Option<&str>) -> Option<String> {
+    let advice = match status {
+        Status::NoResult => "print JSON last, or use --adapter text or --adapter exit",
+        Status::Timeout | Status::Stalled if may_await_stdin => {
+            "stdin stays open for replies, so reading it to its end never returns; use subagent.input"
+        }
+        Status::Failed if cause?.contains("Cannot find package 'subagent'") => {
+            r#"in a module, use createRequire(import.meta.url)("subagent")"#
+        }
+        _ => return None,
+    };
+    Some(advice.to_owned())
 }
 
 /// For a file that the runner could not see, because the script deleted it or had no sandbox.
@@ -179,6 +201,7 @@ fn stopped(stop: Stop, task: &Task) -> Problem {
         Limit::Processes => format!("had more than {} processes at once", limits.processes),
         Limit::MaxOutput => format!("printed more than {}", Bytes(task.max_output())),
         Limit::MaxFile => format!("wrote a file past {}", Bytes(limits.max_file)),
+        Limit::MaxCalls => format!("made more than {} tool calls", task.max_calls()),
         Limit::MaxResult => format!("gave a result of more than {}", Bytes(task.max_result())),
     };
     Problem { status: Status::Limit, limit: Some(limit), error }

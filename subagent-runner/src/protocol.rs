@@ -102,6 +102,8 @@ pub enum Limit {
     MaxFile,
     /// Bytes in the result.
     MaxResult,
+    /// Tool calls.
+    MaxCalls,
 }
 
 /// Why a task was stopped.

@@ -58,7 +58,7 @@ pub struct Inbox {
 impl Inbox {
     /// Reads once. The end of the stream is `UnexpectedEof`.
     pub fn fill(&mut self, socket: BorrowedFd<'_>) -> io::Result<()> {
-        let mut chunk = [0; 4096];
+        let mut chunk = [0; 16 << 10];
         let mut space = [MaybeUninit::uninit(); CONTROL_SPACE];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let into = &mut [IoSliceMut::new(&mut chunk)];

@@ -1,28 +1,31 @@
 //! One run of a plan on a runner: feeding its stdin, reading its pipes, and stopping it.
 
+mod calls;
 mod drain;
 mod pipe;
+mod stdin;
 
-use std::io::{self, PipeWriter, Write};
+use std::io;
 use std::os::fd::AsFd;
 use std::pin::pin;
-use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures_util::future::{FutureExt, OptionFuture};
+use futures_util::future::FutureExt;
 use subagent_runner::protocol::{Command, Ending, Launch, Limit, Report, Stop};
-use tokio::io::AsyncWriteExt;
-use tokio::net::unix::pipe::Sender;
 use tokio::time::{Instant, sleep_until};
 
+use crate::Task;
 use crate::adapter::Collector;
-use crate::output::{Excerpt, StderrScanner, Stdout};
+use crate::denial::Denial;
+use crate::output::{Excerpt, Routed, Router, StderrScanner, Stdout};
 use crate::plan::Plan;
 use crate::pool::Slot;
-use crate::{CancellationToken, Task, text};
+use crate::tools::{Caller, MOST_MESSAGE_BYTES};
+use calls::Calls;
 use drain::Results;
 use pipe::Pipe;
+use stdin::Stdin;
 
 /// A task that ends within this time has its pipes read once, afterwards, and wakes nobody before.
 const UNWATCHED: Duration = Duration::from_millis(3);
@@ -30,8 +33,8 @@ const UNWATCHED: Duration = Duration::from_millis(3);
 const DRAIN: Duration = Duration::from_millis(200);
 /// How long past its own deadlines a runner may stay silent before it is given up.
 const RUNNER_PATIENCE: Duration = Duration::from_secs(10);
-/// Every pipe holds at least this much, so writing it cannot block.
-const PIPE_BUF: usize = 4096;
+/// A task without tools can only report progress.
+const LONGEST_PROGRESS: usize = 16 << 10;
 
 /// How an attempt came to its end.
 pub enum End {
@@ -50,6 +53,11 @@ pub struct Observation {
     pub stderr: StderrScanner,
     /// Of stdout and of stderr.
     pub excerpts: [Excerpt; 2],
+    pub calls: u64,
+    /// The last call that was refused for want of a grant.
+    pub denied_call: Option<Denial>,
+    /// It read its input, made no call, and had a stdin that stayed open.
+    pub may_await_stdin: bool,
 }
 
 /// The things that are due at some time.
@@ -83,15 +91,35 @@ impl Alarms {
 /// A task that has been handed to its runner.
 pub struct Attempt<'a> {
     task: &'a Task,
-    /// Still to be given the input, which is too large to write at once.
-    stdin: Option<PipeWriter>,
-    stdin_failure: Option<mpsc::Receiver<io::Error>>,
+    stdin: Stdin,
     stdout: Pipe,
     stderr: Pipe,
-    results: Results,
+    sorter: Sorter<'a>,
     cause: StderrScanner,
     alarms: Alarms,
-    flooded: bool,
+    is_over_limit: bool,
+}
+
+/// Sorts stdout into calls and the rest.
+struct Sorter<'a> {
+    router: Router,
+    calls: Calls<'a>,
+    results: Results,
+}
+
+impl Sorter<'_> {
+    /// With `is_last`, no more of the current line is to come.
+    fn feed(&mut self, chunk: &[u8], is_last: bool) {
+        let mut take = |routed: Routed<'_>| match routed {
+            Routed::Data(bytes) => self.results.feed(bytes),
+            Routed::Call(line) => self.calls.accept(line),
+            Routed::Oversized(start) => self.calls.refuse_oversized(start),
+        };
+        self.router.feed(chunk, &mut take);
+        if is_last {
+            self.router.finish(&mut take);
+        }
+    }
 }
 
 impl<'a> Attempt<'a> {
@@ -99,56 +127,58 @@ impl<'a> Attempt<'a> {
     pub async fn start(
         slot: &mut Slot,
         launch: Launch,
-        plan: &'a Plan,
+        caller: &'a Caller<'a>,
     ) -> Result<io::Result<Self>> {
-        let Plan { task, mask, .. } = plan;
+        let Plan { task, mask, tools, rpc_key, .. } = caller.plan;
         let pipes = || io::Result::Ok((io::pipe()?, Pipe::new(mask)?, Pipe::new(mask)?));
-        let ((script_stdin, mut stdin), (stdout, script_stdout), (stderr, script_stderr)) =
+        let ((script_stdin, stdin), (mut stdout, script_stdout), (stderr, script_stderr)) =
             pipes().context("cannot make the task's pipes")?;
-        let (input, mut stdin_failure) = (input_line(task), None);
-        let stdin = if task.inherit_stdin {
-            stdin_failure = Some(pass_stdin(stdin)?);
-            None
-        } else if input.len() <= PIPE_BUF {
-            stdin.write_all(&input)?;
-            drop(stdin);
-            None
-        } else {
-            Some(stdin)
-        };
+        let has_tools = !tools.is_empty();
+        let stdin = Stdin::new(stdin, task, has_tools)?;
+        if has_tools {
+            stdout.watch()?;
+        }
         let stdio = [script_stdin.as_fd(), script_stdout.as_fd(), script_stderr.as_fd()];
-        Ok(slot.launch(launch, stdio).await.map(|()| Self {
-            task,
-            stdin,
-            stdin_failure,
-            stdout,
-            stderr,
-            results: Results::new(task),
-            cause: StderrScanner::default(),
-            alarms: Alarms::default(),
-            flooded: false,
+        Ok(slot.launch(launch, stdio).await.map(|()| {
+            let router =
+                Router::new(rpc_key, if has_tools { MOST_MESSAGE_BYTES } else { LONGEST_PROGRESS });
+            let sorter = Sorter { router, calls: Calls::new(caller), results: Results::new(task) };
+            let (cause, alarms) = Default::default();
+            Self { task, stdin, stdout, stderr, sorter, cause, alarms, is_over_limit: false }
         }))
     }
 
-    pub async fn watch(mut self, slot: &mut Slot, cancel: &CancellationToken) -> Observation {
-        let mut end = self.until_end(slot, cancel).await;
+    /// The task is stopped when `cancelled` ends. Its calls in flight end with it.
+    pub async fn watch(
+        mut self,
+        slot: &mut Slot,
+        cancelled: impl Future<Output = ()>,
+    ) -> Observation {
+        let mut end = self.until_end(slot, cancelled).await;
         // The script took the failure for the end of its input, so its answer is void.
-        if let Some(error) = self.stdin_failure.and_then(|failure| failure.try_recv().ok()) {
+        if let Some(error) = self.stdin.failure() {
             end = End::NotStarted(format!("cannot read stdin: {error}"));
         }
-        self.results.feed(self.stdout.read_pending());
+        self.sorter.feed(self.stdout.read_pending(), true);
         self.cause.feed(self.stderr.read_pending());
-        let drain_cut = matches!(&end, End::Ended(ending) if ending.drain_cut);
-        let (collected, after_exit) = self.results.finish(drain_cut);
-        let excerpts = [self.stdout.excerpt, self.stderr.excerpt];
-        Observation { end, collected, after_exit, stderr: self.cause, excerpts }
+        let Sorter { calls, results, .. } = self.sorter;
+        let (collected, after_exit) =
+            results.finish(matches!(&end, End::Ended(ending) if ending.drain_cut));
+        Observation {
+            end,
+            collected,
+            after_exit,
+            stderr: self.cause,
+            excerpts: [self.stdout.excerpt, self.stderr.excerpt],
+            may_await_stdin: calls.count == 0 && self.stdin.is_drained(),
+            calls: calls.count,
+            denied_call: calls.last_denial,
+        }
     }
 
-    async fn until_end(&mut self, slot: &mut Slot, cancel: &CancellationToken) -> End {
+    async fn until_end(&mut self, slot: &mut Slot, cancelled: impl Future<Output = ()>) -> End {
         let (task, limits, started) = (self.task, self.task.limits(), Instant::now());
-        let mut feeding =
-            pin!(OptionFuture::from(self.stdin.take().map(|to| feed(to, task))).fuse());
-        let mut cancelled = pin!(cancel.cancelled().fuse());
+        let mut cancelled = pin!(cancelled.fuse());
         self.alarms.set(Alarm::WatchPipes, UNWATCHED);
         self.alarms.set(Alarm::GiveUp, limits.timeout + limits.grace + RUNNER_PATIENCE);
         task.idle_timeout.inspect(|idle| self.alarms.set(Alarm::Idle, idle.0));
@@ -158,6 +188,7 @@ impl<'a> Attempt<'a> {
             if timer.deadline() != due {
                 timer.as_mut().reset(due);
             }
+            let takes_replies = self.takes_replies();
             tokio::select! {
                 report = slot.report() => match report {
                     Ok(Report::Exited) => self.begin_drain(),
@@ -165,15 +196,19 @@ impl<'a> Attempt<'a> {
                     Ok(Report::NotStarted(why)) => return End::NotStarted(why),
                     Err(_) => return End::Lost(started.elapsed()),
                 },
-                chunk = self.stdout.read() => {
-                    self.results.feed(chunk);
-                    self.on_output(slot);
+                chunk = self.stdout.read(), if !self.sorter.calls.is_full() => {
+                    self.sorter.feed(chunk, false);
+                    self.on_activity(slot);
                 }
                 chunk = self.stderr.read() => {
                     self.cause.feed(chunk);
-                    self.on_output(slot);
+                    self.on_activity(slot);
                 }
-                _ = &mut feeding => {}
+                reply = self.sorter.calls.next_reply(), if takes_replies => {
+                    self.stdin.push(&reply);
+                    self.on_activity(slot);
+                }
+                () = self.stdin.write_some() => {}
                 () = &mut cancelled => {
                     slot.tell(&Command::Stop(Stop::Cancelled));
                     self.alarms.set(Alarm::GiveUp, limits.grace + RUNNER_PATIENCE);
@@ -191,15 +226,27 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    fn on_output(&mut self, slot: &Slot) {
+    /// The calls of a script that does not read its replies are held back.
+    fn takes_replies(&self) -> bool {
+        self.stdin.unsent_bytes() < MOST_MESSAGE_BYTES && !self.is_over_limit
+    }
+
+    fn is_active(&self) -> bool {
+        let calls = &self.sorter.calls;
+        calls.is_busy() && self.takes_replies()
+            || !calls.is_full() && self.stdout.pending() + self.stderr.pending() > 0
+    }
+
+    fn on_activity(&mut self, slot: &Slot) {
         if self.alarms.clear(Alarm::Idle) {
             self.task.idle_timeout.inspect(|idle| self.alarms.set(Alarm::Idle, idle.0));
         }
-        if self.stdout.excerpt.total() + self.stderr.excerpt.total() > self.task.max_output()
-            && !self.flooded
+        let printed = self.stdout.excerpt.total() + self.stderr.excerpt.total();
+        if let Some(limit) =
+            exceeded(self.task, printed, self.sorter.calls.count).filter(|_| !self.is_over_limit)
         {
-            self.flooded = true;
-            slot.tell(&Command::Stop(Stop::Limit(Limit::MaxOutput)));
+            self.is_over_limit = true;
+            slot.tell(&Command::Stop(Stop::Limit(limit)));
         }
     }
 
@@ -207,9 +254,7 @@ impl<'a> Attempt<'a> {
     /// and only what waits unread shows whether the other side was silent.
     fn on_alarm(&mut self, alarm: Alarm, slot: &Slot) -> bool {
         match alarm {
-            Alarm::Idle if self.stdout.pending() + self.stderr.pending() > 0 => {
-                self.on_output(slot)
-            }
+            Alarm::Idle if self.is_active() => self.on_activity(slot),
             Alarm::GiveUp if slot.has_spoken() => self.alarms.set(alarm, RUNNER_PATIENCE),
             _ => {
                 self.alarms.clear(alarm);
@@ -227,37 +272,20 @@ impl<'a> Attempt<'a> {
     }
 
     fn begin_drain(&mut self) {
-        self.results.feed(self.stdout.read_pending());
-        self.results.mark_exit();
+        self.sorter.feed(self.stdout.read_pending(), true);
+        self.sorter.results.mark_exit();
         self.alarms.clear(Alarm::Idle);
         self.alarms.set(Alarm::EndDrain, DRAIN);
     }
 
     fn end_drain(&mut self, slot: &Slot) {
-        self.results.mark_release(self.stdout.has_writers());
+        self.sorter.results.mark_release(self.stdout.has_writers());
         slot.tell(&Command::Release);
     }
 }
 
-fn input_line(task: &Task) -> Vec<u8> {
-    [task.input.as_ref().map_or("{}", |input| input.as_str()).as_bytes(), b"\n"].concat()
-}
-
-/// Copies our stdin through a pipe, so that the script never holds a terminal or a socket. A read
-/// of stdin cannot be cancelled, so the thread is never waited for.
-fn pass_stdin(mut to: PipeWriter) -> io::Result<mpsc::Receiver<io::Error>> {
-    let (failed, failure) = mpsc::channel();
-    std::thread::Builder::new().spawn(move || {
-        let mut from = io::BufReader::with_capacity(64 << 10, text::Stdin);
-        match io::copy(&mut from, &mut to) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => drop(failed.send(error)),
-            _ => {}
-        }
-    })?;
-    Ok(failure)
-}
-
-/// A script need not read its input, so a failure to write it is no error.
-async fn feed(stdin: PipeWriter, task: &Task) -> io::Result<()> {
-    Sender::from_owned_fd(stdin.into())?.write_all(&input_line(task)).await
+/// The limit, of those that the dispatcher itself enforces, that these figures pass.
+pub fn exceeded(task: &Task, printed: u64, calls: u64) -> Option<Limit> {
+    let output = (printed > task.max_output()).then_some(Limit::MaxOutput);
+    output.or((calls > task.max_calls()).then_some(Limit::MaxCalls))
 }

@@ -42,6 +42,12 @@ pub struct Batch {
     pub on_end: Arc<dyn Fn(&Outcome) + Send + Sync>,
 }
 
+pub(crate) fn at_once(jobs: Option<NonZeroUsize>) -> usize {
+    // Checks mostly wait, so even a small machine can run several.
+    let default = || std::thread::available_parallelism().map_or(8, |cores| cores.get().max(8));
+    jobs.map_or_else(default, NonZeroUsize::get)
+}
+
 impl Default for Batch {
     fn default() -> Self {
         Self {
@@ -66,10 +72,7 @@ impl Batch {
         tasks: impl Stream<Item = Item> + Unpin,
         outcomes: mpsc::Sender<Outcome>,
     ) -> Result<()> {
-        // Checks mostly wait, so even a small machine can run several.
-        let default_jobs =
-            || std::thread::available_parallelism().map_or(8, |cores| cores.get().max(8));
-        let jobs = self.jobs.map_or_else(default_jobs, NonZeroUsize::get);
+        let jobs = at_once(self.jobs);
         let journal = Journal { dispatcher, resume: self.resume.clone(), job: self.job.clone() };
         let mut deadline = pin!(OptionFuture::from(self.deadline.map(tokio::time::sleep)).fuse());
         let (mut tasks, mut more) = (tasks.enumerate(), true);

@@ -8,7 +8,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use globset::Glob;
 use subagent_dispatcher::report::{Destination, View};
 use subagent_dispatcher::source::Defaults;
-use subagent_dispatcher::{Language, Span, Task};
+use subagent_dispatcher::{Config, Language, Span, Task};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -32,6 +32,8 @@ pub enum Command {
     Run(Box<Run>),
     /// Run many tasks, and print a line for each
     Batch(Box<Batch>),
+    /// Serve a parent agent: JSON-RPC on stdin and stdout
+    Serve(Box<Serve>),
     /// Turn outcome lines into another format
     Report {
         /// Files of outcome lines [default: stdin]
@@ -133,13 +135,22 @@ pub struct Batch {
     pub common: Common,
 }
 
-/// The options of every command that runs tasks.
+#[derive(Args)]
+pub struct Serve {
+    /// Tasks at once [default: the larger of 8 and the number of cores]
+    #[arg(short, long, value_name = "N")]
+    pub jobs: Option<NonZeroUsize>,
+    /// The longest timeout that a task may ask for
+    #[arg(long, value_name = "TIME", default_value = "30m")]
+    pub max_timeout: Span,
+    #[command(flatten)]
+    pub setup: Setup,
+}
+
+/// The options of `run` and `batch`.
 #[derive(Args)]
 #[command(about = None, long_about = None)]
 pub struct Common {
-    /// A TOML file with [defaults] for every task
-    #[arg(long, value_name = "FILE", env = "DISPATCHER_CONFIG", hide_env_values = true)]
-    pub config: Option<OsString>,
     /// Run nothing, and exit 3, while another run holds the lock NAME
     #[arg(long, value_name = "NAME")]
     pub lock: Option<String>,
@@ -150,18 +161,35 @@ pub struct Common {
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
-    pub task: Task,
+    pub setup: Setup,
     #[command(flatten)]
     pub output: Output,
-    /// Add CPU time, peak memory and bytes printed to each outcome
+}
+
+/// The options of every command that runs tasks.
+#[derive(Args)]
+#[command(about = None, long_about = None)]
+pub struct Setup {
+    /// A TOML file with [defaults] for every task, and [tool.NAME] tables
+    #[arg(long, value_name = "FILE", env = "DISPATCHER_CONFIG", hide_env_values = true)]
+    config: Option<OsString>,
+    #[command(flatten)]
+    task: Task,
+    /// Define a tool that runs SCRIPT, for --allow-tool to grant
+    #[arg(long, value_name = "NAME=SCRIPT", help_heading = "Tools")]
+    tool: Vec<String>,
+    /// How many levels of tasks `spawn` may make
+    #[arg(long, value_name = "N", default_value_t = 1, help_heading = "Tools")]
+    max_depth: u16,
+    /// Add CPU time, peak memory, bytes printed and calls to each outcome
     #[arg(long, help_heading = "Output")]
-    pub stats: bool,
+    stats: bool,
     /// Most characters in an error; 0 keeps the script's stderr out of it
     #[arg(long, value_name = "N", default_value_t = 200, help_heading = "Output")]
-    pub error_chars: usize,
+    error_chars: usize,
     /// Keep a log of the tasks that are ok, too
     #[arg(long, help_heading = "Output")]
-    pub keep_logs: bool,
+    keep_logs: bool,
 }
 
 #[derive(Args)]
@@ -174,7 +202,15 @@ pub struct Output {
     pub files: Vec<Destination>,
 }
 
-impl Common {
+impl Setup {
+    pub fn config(&self, defaults: &Defaults) -> anyhow::Result<Config> {
+        let mut config = super::config();
+        (config.error_chars, config.stats, config.keep_logs) =
+            (self.error_chars, self.stats, self.keep_logs);
+        (config.tools, config.max_depth) = (defaults.tools(&self.tool)?, self.max_depth.into());
+        Ok(config)
+    }
+
     pub fn defaults(&self) -> anyhow::Result<Defaults> {
         let config = self.config.as_ref().filter(|config| !config.is_empty());
         Defaults::new(self.task.clone(), config.map(AsRef::as_ref))

@@ -5,6 +5,7 @@ mod background;
 mod doctor;
 mod interrupt;
 mod progress;
+mod serve;
 mod stored;
 mod tasks;
 
@@ -59,6 +60,7 @@ fn execute(command: Command) -> Result<u8> {
     match command {
         Command::Run(run) => tasks::run(&run),
         Command::Batch(batch) => tasks::batch(&batch),
+        Command::Serve(args) => serve::serve(&args),
         Command::Report { files, output } => stored::report(files, &output),
         Command::Jobs => runtime()?.block_on(stored::jobs()),
         Command::Wait { job, output } => runtime()?.block_on(stored::wait(&job, &output)),

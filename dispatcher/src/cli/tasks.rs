@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use subagent_dispatcher::report::{Format, Report};
-use subagent_dispatcher::source::{Item, Sources};
+use subagent_dispatcher::source::{Defaults, Item, Sources, id_of};
 use subagent_dispatcher::state::{Job, Lock, Resume};
 use subagent_dispatcher::{Batch, CancellationToken, Dispatcher, Health};
 use tokio::runtime::Runtime;
@@ -29,6 +29,7 @@ type Tasks = BoxStream<'static, Item>;
 /// What a command asks for, whichever command it was.
 struct Work<'a> {
     options: &'a Common,
+    defaults: Defaults,
     batch: Batch,
     tasks: Box<dyn FnOnce(CancellationToken) -> Tasks>,
     count: Option<usize>,
@@ -39,8 +40,10 @@ struct Work<'a> {
 }
 
 pub fn run(args: &args::Run) -> Result<u8> {
-    let task = args.task(&args.common.defaults()?);
+    let defaults = args.common.setup.defaults()?;
+    let task = args.task(&defaults);
     execute(Work {
+        defaults,
         options: &args.common,
         batch: Batch { jobs: Some(NonZeroUsize::MIN), ..Batch::default() },
         tasks: Box::new(|_| stream::iter([Ok(task)]).boxed()),
@@ -52,11 +55,13 @@ pub fn run(args: &args::Run) -> Result<u8> {
 }
 
 pub fn batch(args: &args::Batch) -> Result<u8> {
-    let mut sources = Sources::open(&args.sources, args.common.defaults()?)?;
+    let defaults = args.common.setup.defaults()?;
+    let mut sources = Sources::open(&args.sources, defaults.clone())?;
     args.each.iter().try_for_each(|file| sources.each(file))?;
     sources.only(&args.only)?;
     let args::Batch { jobs, unordered, fail_fast, deadline, .. } = *args;
     execute(Work {
+        defaults,
         options: &args.common,
         batch: Batch {
             jobs,
@@ -75,9 +80,7 @@ pub fn batch(args: &args::Batch) -> Result<u8> {
 
 fn execute(work: Work<'_>) -> Result<u8> {
     let options = work.options;
-    let mut config = super::config();
-    (config.error_chars, config.stats, config.keep_logs) =
-        (options.error_chars, options.stats, options.keep_logs);
+    let config = options.setup.config(&work.defaults)?;
     if options.dry_run {
         return super::runtime()?
             .block_on(describe(&Dispatcher::new(config)?, (work.tasks)(CancellationToken::new())));
@@ -119,10 +122,7 @@ fn supervise(
         if let Some(launch) = launch {
             // Every task is on record before the caller goes on, so none can vanish with the job.
             let items: Vec<Item> = runtime.block_on(tasks.collect());
-            let id = |item: &Item| {
-                item.as_ref().map_or_else(|outcome| outcome.id.clone(), |task| task.name())
-            };
-            let ids: Vec<String> = items.iter().map(id).collect();
+            let ids: Vec<String> = items.iter().map(id_of).collect();
             ids.first().context(NO_TASKS)?;
             let job =
                 runtime.block_on(Job::create(&state, &ids, view, interrupt.cancel.clone()))?;

@@ -23,15 +23,12 @@ pub fn flags(remedies: Vec<Remedy>) -> String {
                 let holds_all =
                     |directory: &&Path| reads.iter().all(|read| read.starts_with(directory));
                 let path = Path::new(path);
-                with_path("--allow-read", path.ancestors().find(holds_all).unwrap_or(path))
+                path_flag("--allow-read", path.ancestors().find(holds_all).unwrap_or(path))
             }
-            Remedy::Read(path) => with_path("--allow-read", path.as_ref()),
-            Remedy::Write(path) => with_path("--allow-write", path.as_ref()),
-            Remedy::Socket(path) => with_path("--allow-socket", path.as_ref()),
-            Remedy::Destination(to) if !remedies.contains(&Remedy::Network) => {
-                let quote = if to.starts_with('[') { "'" } else { "" };
-                format!("--allow-net={quote}{to}{quote}")
-            }
+            Remedy::Read(path) => path_flag("--allow-read", path.as_ref()),
+            Remedy::Write(path) => path_flag("--allow-write", path.as_ref()),
+            Remedy::Socket(path) => path_flag("--allow-socket", path.as_ref()),
+            Remedy::Destination(to) if !remedies.contains(&Remedy::Network) => net_flag(to),
             Remedy::Destination(_) | Remedy::Network | Remedy::NoSandbox => "--allow-net".into(),
         };
         if !flags.contains(&flag) && flags.len() < MOST_FLAGS {
@@ -41,6 +38,11 @@ pub fn flags(remedies: Vec<Remedy>) -> String {
     flags.join(" ")
 }
 
-fn with_path(flag: &str, path: &Path) -> String {
+pub fn path_flag(flag: &str, path: &Path) -> String {
     format!("{flag} {}", shlex::try_quote(&path.to_string_lossy()).unwrap_or_default())
+}
+
+pub fn net_flag(destination: &str) -> String {
+    let quote = if destination.starts_with('[') { "'" } else { "" };
+    format!("--allow-net={quote}{destination}{quote}")
 }

@@ -16,6 +16,7 @@ use subagent_runner::sandbox::{Refusal, Remedy};
 use crate::output::Complaint;
 use crate::plan::Plan;
 use files::Inquiry;
+pub use hint::{net_flag, path_flag};
 
 pub struct Denial {
     /// Completes "the sandbox refused ...".

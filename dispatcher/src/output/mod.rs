@@ -6,6 +6,7 @@ mod document;
 mod excerpt;
 mod lines;
 mod result;
+mod router;
 mod shape;
 mod spool;
 
@@ -14,4 +15,5 @@ pub use colour::plain_text;
 pub use document::Document;
 pub use excerpt::Excerpt;
 pub use result::{Finding, ResultScanner, Stdout};
+pub use router::{Routed, Router};
 pub use spool::{Overflow, Spool};

@@ -66,6 +66,10 @@ impl Environment {
         self.0.entry(name.into()).or_insert_with(|| value.into());
     }
 
+    pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
+        self.0.insert(name.into(), value.into());
+    }
+
     pub fn prepend_path(&mut self, name: &str, directory: &Path) {
         self.set_joined(name, [Some(directory.into()), self.get(name).map(OsString::from)]);
     }

@@ -5,10 +5,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-const FILES: [(&str, &str); 2] = [
-    ("sitecustomize.py", include_str!("../python/sitecustomize.py")),
-    ("_subagent_shm.py", include_str!("../python/_subagent_shm.py")),
-];
+pub const SHELL_HELPER: &str = "subagent.sh";
+
+macro_rules! embedded {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../helpers/", $name)))),*] };
+}
+
+const FILES: [(&str, &str); 5] =
+    embedded!("sitecustomize.py", "_subagent_shm.py", "subagent.py", "subagent.js", "subagent.sh");
 
 pub fn install(library: &Path) -> Result<()> {
     fs::create_dir(library)

@@ -4,10 +4,12 @@ mod environment;
 mod git;
 mod installation;
 pub mod library;
+mod parent;
 mod programs;
 pub mod script;
 mod secrets;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -21,8 +23,11 @@ use subagent_runner::tmpdir;
 
 use crate::mask::Mask;
 use crate::task::{is_abstract_socket, resolve_path};
+use crate::tools::{Catalogue, Host};
 use crate::{NetGrant, Read, Task};
 use environment::Environment;
+use parent::Reach;
+pub use parent::{Origin, Parent};
 use programs::Programs;
 use script::Invocation;
 use secrets::Secrets;
@@ -34,12 +39,18 @@ pub struct Plan {
     pub invocation: Invocation,
     environment: Environment,
     writable: Vec<PathBuf>,
+    /// `NAME=VALUE` for its secrets and its ancestors', all of which the mask hides.
+    secrets: Vec<String>,
     pub mask: Mask,
+    pub tools: BTreeSet<String>,
+    /// What marks a line of stdout as a call.
+    pub rpc_key: String,
     pub sandbox: Option<Sandbox>,
 }
 
 pub struct Sandbox {
     pub landlock_abi: u8,
+    grants: Grants,
     pub access: Access,
     pub network: Network,
     sockets: Vec<PathBuf>,
@@ -52,6 +63,7 @@ pub struct Planner {
     secrets: Secrets,
     environment: Environment,
     library: PathBuf,
+    named_tools: BTreeMap<String, Task>,
     git: git::GlobalConfig,
     landlock_abi: OnceLock<Result<u8, String>>,
 }
@@ -69,7 +81,11 @@ pub fn landlock_abi() -> Result<u8> {
 
 impl Planner {
     /// Fills the directory `library` with what scripts import.
-    pub fn new(policy: Policy, library: PathBuf) -> Result<Self> {
+    pub fn new(
+        policy: Policy,
+        library: PathBuf,
+        named_tools: BTreeMap<String, Task>,
+    ) -> Result<Self> {
         library::install(&library)?;
         Ok(Self {
             policy,
@@ -78,6 +94,7 @@ impl Planner {
             environment: Environment::from_caller(),
             git: git::GlobalConfig::install(&library)?,
             library,
+            named_tools,
             landlock_abi: OnceLock::new(),
         })
     }
@@ -92,24 +109,62 @@ impl Planner {
             Some(cwd) => existing("cwd", cwd, Path::new("."))?,
             None => std::env::current_dir().context("cannot tell the current directory")?,
         };
-        let (secrets, mask) = self.secrets.read(&task.secret, &cwd)?;
+        let mut secrets = task
+            .secret
+            .iter()
+            .map(|entry| secrets::variable(entry, &cwd))
+            .collect::<Result<Vec<_>>>()?;
         let mut environment = self.environment.with(task.env.iter().chain(&secrets));
-        let invocation = Invocation::of(&task, &cwd, &self.programs.lookup(&environment, &cwd))?;
+        let origin = task.origin.clone();
+        secrets.extend(origin.iter().flat_map(|origin| origin.parent.secrets.clone()));
+        let (mask, tools) = (self.secrets.mask(&secrets)?, self.tools(&task)?);
+        let reach = origin.as_ref().and_then(|origin| origin.reach(&self.policy));
+        let may_read = |script: &Path| reach.as_ref().is_none_or(|reach| reach.can_read(script));
+        let invocation =
+            Invocation::of(&task, &cwd, &self.programs.lookup(&environment, &cwd), may_read)?;
         if let Some(directory) = &invocation.program.path_prefix {
             environment.prepend_path("PATH", directory);
         }
         let writable = all_existing("allow_write", &task.allow_write, &cwd)?;
-        let mut plan = Plan { task, cwd, invocation, environment, writable, mask, sandbox: None };
+        let rpc_key = format!("{:016x}{:016x}", crate::random(), crate::random());
+        let mut plan = Plan {
+            task,
+            cwd,
+            invocation,
+            environment,
+            writable,
+            secrets,
+            mask,
+            tools,
+            rpc_key,
+            sandbox: None,
+        };
         if plan.task.sandbox.unwrap_or(true) {
-            let sandbox = self.confine(&plan)?;
+            let sandbox = self.confine(&plan, reach.as_ref())?;
             plan.environment.adapt_to_sandbox(self.git.replacement(&sandbox.access));
             plan.sandbox = Some(sandbox);
         }
         plan.environment.append_path("PYTHONPATH", &self.library);
+        plan.environment.append_path("NODE_PATH", &self.library);
+        plan.environment.set("SUBAGENT_SH", self.library.join(library::SHELL_HELPER));
+        plan.environment.set("SUBAGENT_RPC", &plan.rpc_key);
+        if !plan.tools.is_empty() {
+            plan.environment.set("SUBAGENT_TOOLS", "1");
+        }
         Ok(plan)
     }
 
-    fn confine(&self, plan: &Plan) -> Result<Sandbox> {
+    fn tools(&self, task: &Task) -> Result<BTreeSet<String>> {
+        let parent =
+            task.origin.as_ref().filter(|origin| origin.is_bound).map(|origin| &origin.parent);
+        let catalogue = Catalogue {
+            named: &self.named_tools,
+            host: parent.and_then(|parent| parent.host.as_deref()),
+        };
+        catalogue.grant(&task.allow_tool, parent.map(|parent| parent.tools()).as_ref())
+    }
+
+    fn confine(&self, plan: &Plan, reach: Option<&Reach<'_>>) -> Result<Sandbox> {
         let Plan { task, cwd, invocation, environment, .. } = plan;
         let abi = self.landlock_abi.get_or_init(|| landlock_abi().map_err(|why| why.to_string()));
         let landlock_abi =
@@ -137,16 +192,27 @@ impl Planner {
                 existing("allow_socket", path, cwd)
             }
         };
-        Ok(Sandbox {
-            landlock_abi,
-            access: self.policy.access(&grants),
-            network: NetGrant::network(&task.allow_net),
-            sockets: task.allow_socket.iter().map(socket).collect::<Result<_>>()?,
-        })
+        let sockets = task.allow_socket.iter().map(socket).collect::<Result<Vec<_>>>()?;
+        let grants = match reach {
+            Some(reach) => reach.bound(grants, &sockets)?,
+            None => grants,
+        };
+        let (access, network) = (self.policy.access(&grants), NetGrant::network(&task.allow_net));
+        Ok(Sandbox { landlock_abi, grants, access, network, sockets })
     }
 }
 
 impl Plan {
+    /// How many tasks stand above it.
+    pub fn depth(&self) -> u32 {
+        self.task.origin.as_ref().map_or(0, |origin| origin.parent.depth)
+    }
+
+    /// The parent agent that it works for.
+    pub fn host(&self) -> Option<&Host> {
+        self.task.origin.as_ref()?.parent.host.as_deref()
+    }
+
     /// The message that starts this task in the slot whose directory is `slot`.
     pub fn launch(&self, slot: &Path) -> Result<Launch> {
         let owned = |paths: &[PathBuf]| paths.iter().map(OsString::from).collect();
@@ -202,7 +268,9 @@ impl Plan {
                 "max_output": task.max_output(),
                 "max_file": limits.max_file,
                 "max_result": task.max_result(),
+                "max_calls": task.max_calls(),
             },
+            "allow_tool": self.tools,
             "sandbox": sandbox.unwrap_or(Value::Bool(false)),
         })
     }

@@ -2,13 +2,14 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::fcntl::OFlag;
 
 use super::installation::{Program, is_named, parts_of};
@@ -42,7 +43,13 @@ pub struct Invocation {
 }
 
 impl Invocation {
-    pub fn of(task: &Task, cwd: &Path, lookup: &Lookup) -> Result<Self> {
+    /// Nothing is read of a script that `may_read` refuses.
+    pub fn of(
+        task: &Task,
+        cwd: &Path,
+        lookup: &Lookup,
+        may_read: impl Fn(&Path) -> bool,
+    ) -> Result<Self> {
         let Some(named) = &task.script else {
             let language = task.language.unwrap_or_default();
             let leading: &[&str] = match language {
@@ -78,8 +85,16 @@ impl Invocation {
             }
         })?;
         let unreadable = || format!("cannot read {}", named.display());
-        let script = Some(path.canonicalize().with_context(unreadable)?);
-        let head = head(&path).with_context(unreadable)?;
+        // Asked of the open file, so that no link can be swapped between the check and the read.
+        let file = open(&path).with_context(unreadable)?;
+        let real = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))
+            .with_context(unreadable)?;
+        ensure!(
+            may_read(&real),
+            "the script {} is outside what the caller may read",
+            named.display()
+        );
+        let (script, head) = (Some(real), head_of(&file).with_context(unreadable)?);
         if head.starts_with(ELF) {
             let program = lookup
                 .program(&path)
@@ -91,7 +106,7 @@ impl Invocation {
         // The script sees its own name as it was given, unless that would read as an option.
         let as_given = cwd.join(named) == path && !named.as_os_str().as_bytes().starts_with(b"-");
         let needs_cleaning = is_shell(&program.path) && was_saved_on_windows(&head);
-        let code = needs_cleaning.then(|| clean_shell_source(&path)).transpose()?;
+        let code = needs_cleaning.then(|| clean_shell_source(&file, &path)).transpose()?;
         leading.push(if as_given { named.into() } else { path.into() });
         Ok(Self { program, leading, script, code })
     }
@@ -129,11 +144,19 @@ fn missing_interpreter(name: impl std::fmt::Display) -> anyhow::Error {
     anyhow!("the interpreter {name} was not found")
 }
 
-/// The first bytes of a file. It does not wait for a FIFO.
+/// It does not wait for a FIFO.
+fn open(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)
+}
+
+/// The first bytes of a file.
 pub fn head(path: &Path) -> io::Result<Vec<u8>> {
-    let mut file = File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)?;
+    head_of(&open(path)?)
+}
+
+fn head_of(file: &File) -> io::Result<Vec<u8>> {
     let mut head = vec![0; HEAD_BYTES];
-    let length = file.read(&mut head)?;
+    let length = file.read_at(&mut head, 0)?;
     head.truncate(length);
     Ok(head)
 }
@@ -204,8 +227,8 @@ fn was_saved_on_windows(head: &[u8]) -> bool {
 }
 
 /// A shell takes a carriage return as part of a word, and so computes wrong answers in silence.
-fn clean_shell_source(path: &Path) -> Result<String> {
-    let source = text::read(path)?.replace("\r\n", "\n");
+fn clean_shell_source(file: &File, path: &Path) -> Result<String> {
+    let source = text::read_all(file, path.display())?.replace("\r\n", "\n");
     // The copy keeps the script's name in `$0` only.
     if source.contains("BASH_SOURCE") {
         bail!("{} has Windows line endings or a BOM; save it without them", path.display());

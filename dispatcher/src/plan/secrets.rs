@@ -16,23 +16,22 @@ const LONGEST_SECRET: usize = 16 << 10;
 pub struct Secrets(Mutex<(Vec<String>, Mask)>);
 
 impl Secrets {
-    /// Returns `NAME=VALUE` for each entry, and the mask for the values.
-    pub fn read(&self, entries: &[String], cwd: &Path) -> Result<(Vec<String>, Mask)> {
-        if entries.is_empty() {
-            return Ok(Default::default());
+    /// The mask for the values of `NAME=VALUE` entries.
+    pub fn mask(&self, variables: &[String]) -> Result<Mask> {
+        if variables.is_empty() {
+            return Ok(Mask::default());
         }
-        let variables =
-            entries.iter().map(|entry| variable(entry, cwd)).collect::<Result<Vec<_>>>()?;
         let mut last = lock(&self.0);
         if last.0 != variables {
             let values = variables.iter().filter_map(|variable| Some(variable.split_once('=')?.1));
-            *last = (variables.clone(), Mask::new(values)?);
+            *last = (variables.to_vec(), Mask::new(values)?);
         }
-        Ok((variables, last.1.clone()))
+        Ok(last.1.clone())
     }
 }
 
-fn variable(entry: &str, cwd: &Path) -> Result<String> {
+/// `NAME=VALUE` for an entry of `secret`.
+pub fn variable(entry: &str, cwd: &Path) -> Result<String> {
     let (name, given) =
         entry.split_once('=').map_or((entry, None), |(name, value)| (name, Some(value)));
     let value = match given.map(|value| value.strip_prefix('@').ok_or(value)) {

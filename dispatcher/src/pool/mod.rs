@@ -1,6 +1,7 @@
 //! The runners of one dispatcher: started when needed, kept for the next task, and bounded by the
 //! descriptor limit.
 
+mod channel;
 mod orphans;
 mod scratch;
 mod slot;
@@ -15,6 +16,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::lock;
+pub use channel::Channel;
 use orphans::Orphans;
 pub use scratch::Scratch;
 pub use slot::Slot;

@@ -4,19 +4,16 @@ use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::DirBuilderExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{self, Child, Stdio};
+use std::process::Child;
 
 use anyhow::{Context, Result};
 use nix::unistd::Pid;
 use subagent_runner::protocol::{Command, Launch, RUNNER_NAME, Report, Setup};
 use subagent_runner::sandbox::{Access, Network};
 use subagent_runner::tmpdir;
-use subagent_runner::wire::{Inbox, Outgoing};
-use tokio::io::Interest;
-use tokio::net::UnixStream;
 
+use super::Channel;
 use crate::plan::script::CODE_FILE;
 use crate::plan::{Plan, Sandbox};
 
@@ -31,8 +28,7 @@ enum State {
 
 pub struct Slot {
     runner: Child,
-    socket: UnixStream,
-    inbox: Inbox,
+    channel: Channel,
     directory: PathBuf,
     state: State,
     has_code: bool,
@@ -42,23 +38,23 @@ pub struct Slot {
 
 impl Slot {
     pub fn start(executable: &Path, directory: PathBuf, descriptors: u64) -> Result<Self> {
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         DirBuilder::new().mode(0o700).create(&directory)?;
         DirBuilder::new().mode(0o700).create(directory.join(tmpdir::NAME))?;
-        let setup = Setup { slot: directory.clone().into(), descriptors };
-        Outgoing::new(&setup, &[])?.send(ours.as_fd())?;
-        ours.set_nonblocking(true)?;
-        let socket = UnixStream::from_std(ours)?;
-        let runner = process::Command::new(executable)
-            .arg0(RUNNER_NAME)
-            .env_clear()
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()?;
+        let (runner, channel) = Channel::spawn(executable, RUNNER_NAME, false)?;
         tracing::debug!(runner = runner.id(), "started a runner");
-        let (inbox, state) = (Inbox::default(), State::New);
-        Ok(Self { runner, socket, inbox, directory, state, has_code: false, ruleset: None })
+        let slot =
+            Self { runner, channel, directory, state: State::New, has_code: false, ruleset: None };
+        slot.channel.send_now(&Setup { slot: slot.directory.clone().into(), descriptors })?;
+        Ok(slot)
+    }
+
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    /// The ruleset that [`Self::prepare`] built.
+    pub fn ruleset(&self) -> Option<&OwnedFd> {
+        self.ruleset.as_ref().map(|kept| &kept.2)
     }
 
     pub fn pid(&self) -> Pid {
@@ -79,6 +75,11 @@ impl Slot {
             self.state = State::Spent;
         }
         self.is_ready()
+    }
+
+    /// Keeps it from getting another task.
+    pub fn retire(&mut self) {
+        self.state = State::Spent;
     }
 
     /// Readies the slot for `plan`, and returns the message that starts it.
@@ -108,41 +109,28 @@ impl Slot {
         self.state = State::Busy;
         let ruleset = self.ruleset.as_ref().filter(|_| launch.sandbox.is_some());
         let fds: Vec<_> = stdio.into_iter().chain(ruleset.map(|kept| kept.2.as_fd())).collect();
-        let mut message = Outgoing::new(&Command::Launch(Box::new(launch)), &fds)?;
-        match message.send(self.socket.as_fd()) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                self.socket.async_io(Interest::WRITABLE, || message.send(self.socket.as_fd())).await
-            }
-            sent => sent,
-        }
+        self.channel.send(&Command::Launch(Box::new(launch)), &fds).await
     }
 
     /// Sends a short command. A runner that has died is noticed by [`Self::report`].
     pub fn tell(&self, command: &Command) {
-        let _ =
-            Outgoing::new(command, &[]).and_then(|mut message| message.send(self.socket.as_fd()));
+        let _ = self.channel.send_now(command);
     }
 
     /// Waits for the runner's next report. It is safe to cancel.
     pub async fn report(&mut self) -> io::Result<Report> {
-        loop {
-            if let Some(report) = self.inbox.take()? {
-                self.state = match &report {
-                    Report::Exited => State::Busy,
-                    Report::Ended(ending) if !ending.reusable => State::Spent,
-                    Report::Ended(_) | Report::NotStarted(_) => State::Ready,
-                };
-                return Ok(report);
-            }
-            self.socket
-                .async_io(Interest::READABLE, || self.inbox.fill(self.socket.as_fd()))
-                .await?;
-        }
+        let report = self.channel.receive().await?;
+        self.state = match &report {
+            Report::Exited => State::Busy,
+            Report::Ended(ending) if !ending.reusable => State::Spent,
+            Report::Ended(_) | Report::NotStarted(_) => State::Ready,
+        };
+        Ok(report)
     }
 
     /// Whether a report is waiting to be read.
     pub fn has_spoken(&self) -> bool {
-        rustix::io::ioctl_fionread(&self.socket).is_ok_and(|bytes| bytes > 0)
+        self.channel.has_spoken()
     }
 
     pub fn kill(&mut self) {
@@ -159,7 +147,7 @@ impl Drop for Slot {
     fn drop(&mut self) {
         if self.state == State::Busy {
             // The future that ran its task was dropped. Only the runner can find all of the task.
-            let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Both);
+            self.channel.close();
             let _ = self.runner.wait();
         }
         self.kill_and_wait();

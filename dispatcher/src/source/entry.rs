@@ -29,6 +29,19 @@ pub struct Entry<Text = String> {
     pub line_map: Vec<usize>,
 }
 
+/// `[defaults]`, each `[[task]]` and each `[tool.NAME]` of a file.
+#[derive(Default)]
+pub struct Tables {
+    pub defaults: Option<Entry>,
+    pub tasks: Vec<Entry>,
+    pub tools: Vec<(String, Entry)>,
+}
+
+/// Reads a JSON object that came from no file, with errors as good as a manifest's.
+pub fn parse_object<T: serde::de::DeserializeOwned>(json: &str) -> Result<T, String> {
+    Entry::at(1, json).parse().map_err(|fault| fault.message)
+}
+
 impl<Text: AsRef<str>> Entry<Text> {
     pub fn at(line: usize, json: Text) -> Self {
         Self { json, line, line_map: Vec::new() }

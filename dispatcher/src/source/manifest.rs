@@ -1,5 +1,6 @@
 //! Manifests: TOML, JSON and JSON Lines files of tasks.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
@@ -7,7 +8,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::Defaults;
-use super::entry::{Entry, Fault, LineIndex, describe};
+use super::entry::{Entry, Fault, LineIndex, Tables, describe};
 use super::ids::Ids;
 use crate::task::resolve_path;
 use crate::{Task, text};
@@ -25,12 +26,19 @@ impl Manifest {
     /// `None` if the name is not that of a manifest.
     pub fn read(path: &Path, beneath: &Defaults) -> Result<Option<Self>> {
         let split = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-            Some("toml") => super::toml::entries,
+            Some("toml") => super::toml::tables,
             Some("json") => json_entries,
             Some("jsonl" | "ndjson") => line_entries,
             _ => return Ok(None),
         };
-        let (defaults, tasks) = split(&text::read(path)?).map_err(|fault| locate(path, &fault))?;
+        let Tables { defaults, tasks, tools } =
+            split(&text::read(path)?).map_err(|fault| locate(path, &fault))?;
+        if let Some((_, tool)) = tools.first() {
+            return Err(locate(
+                path,
+                &tool.fault("tools belong in the file that --config names".into()),
+            ));
+        }
         let directory = beneath.caller.join(path.parent().unwrap_or(path));
         let defaults = defaults.map_or(Ok(Task::default()), |entry| parse(&entry, &directory));
         let defaults = defaults.map_err(|fault| locate(path, &fault))?;
@@ -64,14 +72,25 @@ impl Manifest {
     }
 }
 
-/// The `[defaults]` of a configuration file, with paths that start at its directory.
-pub fn read_config(path: &Path, caller: &Path) -> Result<Task> {
+/// The `[defaults]` and tools of a configuration file, with paths that start at its directory.
+pub fn read_config(path: &Path, caller: &Path) -> Result<(Task, BTreeMap<String, Task>)> {
     let directory = caller.join(path.parent().unwrap_or(path));
-    let defaults = super::toml::entries(&text::read(path)?).and_then(|entries| match entries {
-        (_, tasks) if !tasks.is_empty() => Err(tasks[0].fault("tasks belong in a manifest".into())),
-        (defaults, _) => defaults.map_or(Ok(Task::default()), |entry| parse(&entry, &directory)),
-    });
-    Ok(defaults.map_err(|fault| locate(path, &fault))?.anchored(&directory))
+    let read = |Tables { defaults, tasks, tools }| {
+        if let Some(task) = tasks.first() {
+            return Err(task.fault("tasks belong in a manifest".into()));
+        }
+        let defaults = defaults.map_or(Ok(Task::default()), |entry| parse(&entry, &directory))?;
+        let tool = |(name, entry): (String, Entry)| {
+            let mut task = parse(&entry, &directory)?;
+            task.cwd.get_or_insert_with(|| directory.clone());
+            let checked = crate::tools::check_name(&name)
+                .map_err(|why| why.to_string())
+                .and_then(|()| task.check());
+            checked.map(|()| (name, task)).map_err(|why| entry.fault(why))
+        };
+        Ok((defaults.anchored(&directory), tools.into_iter().map(tool).collect::<Result<_, _>>()?))
+    };
+    super::toml::tables(&text::read(path)?).and_then(read).map_err(|fault| locate(path, &fault))
 }
 
 fn locate(path: &Path, fault: &Fault) -> anyhow::Error {
@@ -84,7 +103,7 @@ fn parse(entry: &Entry, directory: &Path) -> Result<Task, Fault> {
     Ok(task)
 }
 
-fn json_entries(text: &str) -> Result<(Option<Entry>, Vec<Entry>), Fault> {
+fn json_entries(text: &str) -> Result<Tables, Fault> {
     #[derive(Default, Deserialize)]
     #[serde(default, deny_unknown_fields)]
     struct Root<'a> {
@@ -105,11 +124,18 @@ fn json_entries(text: &str) -> Result<(Option<Entry>, Vec<Entry>), Fault> {
         let offset = raw.get().as_ptr().addr() - text.as_ptr().addr();
         Entry::at(lines.line_at(offset), raw.get().to_owned())
     };
-    Ok((root.defaults.map(entry), root.task.into_iter().map(entry).collect()))
+    Ok(Tables {
+        defaults: root.defaults.map(entry),
+        tasks: root.task.into_iter().map(entry).collect(),
+        tools: Vec::new(),
+    })
 }
 
-fn line_entries(text: &str) -> Result<(Option<Entry>, Vec<Entry>), Fault> {
+fn line_entries(text: &str) -> Result<Tables, Fault> {
     let lines = (1..).zip(text.lines().map(|line| line.trim_start_matches(text::BOM).trim()));
     let lines = lines.filter(|(_, line)| !line.is_empty());
-    Ok((None, lines.map(|(number, line)| Entry::at(number, line.to_owned())).collect()))
+    Ok(Tables {
+        tasks: lines.map(|(number, line)| Entry::at(number, line.to_owned())).collect(),
+        ..Tables::default()
+    })
 }

@@ -7,6 +7,7 @@ mod manifest;
 mod stream;
 mod toml;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -17,31 +18,60 @@ use globset::{Glob, GlobSet};
 
 use crate::task::resolve_path;
 use crate::{CancellationToken, NetGrant, Outcome, Task, text};
-use ids::Ids;
+pub(crate) use entry::parse_object;
+pub(crate) use ids::Ids;
 use manifest::Manifest;
 
 /// A task, or the outcome of one that could not be read.
 pub type Item = Result<Task, Box<Outcome>>;
+
+/// The id that an item's outcome has, or will have.
+pub fn id_of(item: &Item) -> String {
+    item.as_ref().map_or_else(|outcome| outcome.id.clone(), Task::name)
+}
 
 /// What fills in a task's fields. A manifest's `[defaults]` go between these two.
 #[derive(Clone, Default)]
 pub struct Defaults {
     flags: Task,
     config: Task,
+    tools: BTreeMap<String, Task>,
     caller: PathBuf,
 }
 
 impl Defaults {
-    /// `config` is a TOML file with `[defaults]`.
+    /// `config` is a TOML file with `[defaults]` and `[tool.NAME]` tables.
     pub fn new(flags: Task, config: Option<&Path>) -> Result<Self> {
         let caller = std::env::current_dir().context("cannot tell the current directory")?;
-        let config = config.map(|path| manifest::read_config(path, &caller)).transpose()?;
+        let (config, tools) = config
+            .map(|path| manifest::read_config(path, &caller))
+            .transpose()?
+            .unwrap_or_default();
         let mut flags = flags;
         // Among flags, order means nothing.
         flags.allow_net.sort_by_key(|grant| matches!(grant, NetGrant::All(_)));
         flags.cwd = flags.cwd.map(|cwd| resolve_path(&cwd, &caller));
         let start = flags.cwd.clone().unwrap_or_else(|| caller.clone());
-        Ok(Self { flags: flags.anchored(&start), config: config.unwrap_or_default(), caller })
+        Ok(Self { flags: flags.anchored(&start), config, tools, caller })
+    }
+
+    /// The configuration's tools, and those of `NAME=SCRIPT` flags. No defaults apply to them: each
+    /// has only the grants that its own table gives it.
+    pub fn tools(&self, flags: &[String]) -> Result<BTreeMap<String, Task>> {
+        let mut tools = self.tools.clone();
+        for flag in flags {
+            let (name, script) = flag.split_once('=').context("--tool takes NAME=SCRIPT")?;
+            crate::tools::check_name(name)?;
+            tools.insert(
+                name.to_owned(),
+                Task {
+                    script: Some(script.into()),
+                    cwd: Some(self.caller.clone()),
+                    ..Task::default()
+                },
+            );
+        }
+        Ok(tools)
     }
 
     /// Fills in a task that is in no manifest.

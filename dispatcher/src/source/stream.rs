@@ -2,53 +2,23 @@
 
 use std::sync::Arc;
 use std::time::Duration;
-use std::{io, thread};
 
-use futures_util::stream::{self, Stream};
+use futures_util::stream::{self, Stream, StreamExt};
 use serde::Deserialize;
-use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
 use super::entry::Entry;
 use super::{Defaults, Item};
-use crate::text::{Stdin, read_line};
-use crate::{CancellationToken, Outcome, Status, Task};
+use crate::{CancellationToken, Outcome, Status, Task, text};
 
-/// How many lines are read ahead of the tasks that run.
-const READ_AHEAD: usize = 16;
 /// After a cancellation, tasks that have been written are still owed an outcome. Stdin is read on
 /// until it pauses this long, but an endless stream is given up.
 const LAST_PAUSE: Duration = Duration::from_millis(50);
 const LAST_READING: Duration = Duration::from_secs(1);
 
 pub fn tasks(defaults: Arc<Defaults>, cancel: CancellationToken) -> impl Stream<Item = Item> {
-    let (sender, receiver) = mpsc::channel(READ_AHEAD);
-    // A read of stdin cannot be cancelled, so it must not be on a thread that the runtime awaits.
-    thread::spawn(move || {
-        let mut stdin = io::BufReader::new(Stdin);
-        for number in 1.. {
-            let item = match read_line(&mut stdin) {
-                Ok(None) => return,
-                Ok(Some(line)) if line.is_empty() => continue,
-                Ok(Some(line)) => parse(&Entry::at(number, line), &defaults),
-                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                    Err(refuse(None, number, &error.to_string()))
-                }
-                Err(error) => {
-                    return drop(sender.blocking_send(Err(refuse(
-                        None,
-                        number,
-                        &error.to_string(),
-                    ))));
-                }
-            };
-            if sender.blocking_send(item).is_err() {
-                return;
-            }
-        }
-    });
-    stream::unfold(
-        (receiver, cancel, None),
+    let lines = stream::unfold(
+        (text::stdin_lines(), cancel, None),
         |(mut receiver, cancel, mut cancelled_at)| async move {
             let item = match cancel.run_until_cancelled(receiver.recv()).await {
                 Some(item) => item,
@@ -59,7 +29,11 @@ pub fn tasks(defaults: Arc<Defaults>, cancel: CancellationToken) -> impl Stream<
             };
             Some((item?, (receiver, cancel, cancelled_at)))
         },
-    )
+    );
+    lines.map(move |(number, line)| match line {
+        Ok(line) => parse(&Entry::at(number, line), &defaults),
+        Err(error) => Err(refuse(None, number, &error.to_string())),
+    })
 }
 
 fn parse(entry: &Entry, defaults: &Defaults) -> Item {

@@ -5,16 +5,15 @@ use std::fmt::Write;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::entry::{Entry, Fault, LineIndex, unknown_field};
+use super::entry::{Entry, Fault, LineIndex, Tables, unknown_field};
 
-/// Returns `[defaults]` and each `[[task]]`.
-pub fn entries(text: &str) -> Result<(Option<Entry>, Vec<Entry>), Fault> {
+pub fn tables(text: &str) -> Result<Tables, Fault> {
     let lines = LineIndex::new(text);
     let root = DeTable::parse(text).map_err(|error| Fault {
         line: lines.line_at(error.span().map_or(0, |span| span.start)),
         message: error.message().to_owned(),
     })?;
-    let (mut defaults, mut tasks) = (None, Vec::new());
+    let (mut defaults, mut tasks, mut tools) = Default::default();
     for (key, value) in root.get_ref() {
         let fault = |message| Fault { line: lines.line_at(key.span().start), message };
         match (&**key.get_ref(), value.get_ref()) {
@@ -23,13 +22,20 @@ pub fn entries(text: &str) -> Result<(Option<Entry>, Vec<Entry>), Fault> {
                 tasks =
                     tables.iter().map(|table| entry(table, &lines)).collect::<Result<_, _>>()?;
             }
+            ("tool", DeValue::Table(tables)) => {
+                let tool = |(name, table): (&Spanned<_>, _)| {
+                    Ok((format!("{}", name.get_ref()), entry(table, &lines)?))
+                };
+                tools = tables.iter().map(tool).collect::<Result<_, _>>()?;
+            }
+            ("tool", _) => return Err(fault("write each tool as [tool.NAME]".into())),
             ("task", _) => return Err(fault("write each task as [[task]]".into())),
             (other, _) => {
-                return Err(fault(unknown_field(other, ["defaults", "task"].into_iter())));
+                return Err(fault(unknown_field(other, ["defaults", "task", "tool"].into_iter())));
             }
         }
     }
-    Ok((defaults, tasks))
+    Ok(Tables { defaults, tasks, tools })
 }
 
 fn entry(value: &Spanned<DeValue<'_>>, lines: &LineIndex) -> Result<Entry, Fault> {

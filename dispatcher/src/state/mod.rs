@@ -11,7 +11,6 @@ mod resume;
 mod retention;
 
 use std::fs::{DirBuilder, File};
-use std::hash::{BuildHasher, RandomState};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -26,7 +25,7 @@ pub use log::Log;
 pub(crate) use resume::Digest;
 pub use resume::Resume;
 
-use crate::Bytes;
+use crate::{Bytes, random};
 
 const FILE_NAME: &str = "state.db";
 /// Entry N takes a file from version N to version N + 1.
@@ -171,10 +170,6 @@ fn now() -> i64 {
 
 fn time_of(seconds: i64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.unsigned_abs())
-}
-
-fn random() -> u64 {
-    RandomState::new().hash_one(())
 }
 
 /// A name for a log or a job, without letters that look like digits.

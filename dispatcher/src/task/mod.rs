@@ -16,6 +16,7 @@ pub(crate) use values::choice;
 pub use values::{Adapter, Bytes, Language, NetGrant, Read, Span};
 
 use crate::json::{self, Json};
+use crate::{CancellationToken, Origin};
 
 const GIB: u64 = 1 << 30;
 
@@ -117,6 +118,24 @@ pub struct Task {
     #[arg(action = ArgAction::Set, num_args = 0, default_missing_value = "false")]
     pub sandbox: Option<bool>,
 
+    /// Allow calling a tool; globs work
+    #[arg(long, value_name = "TOOL", help_heading = "Tools")]
+    pub allow_tool: Vec<String>,
+    /// Tool calls in one attempt [default: 1000]
+    #[arg(long, value_name = "N", help_heading = "Tools")]
+    pub max_calls: Option<u64>,
+    /// For a task that defines a tool, what scripts are told of it.
+    #[arg(skip)]
+    pub description: Option<String>,
+
+    /// Stops this task alone.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub cancel: Option<CancellationToken>,
+    /// What started it, if that was a task or a parent agent.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub origin: Option<Origin>,
     /// Give the script this process's stdin in place of `input`.
     #[arg(skip)]
     #[serde(skip)]
@@ -144,8 +163,8 @@ impl Task {
         merged! {
             single: id script code language input cwd timeout grace idle_timeout memory cpu_time
                 processes max_output max_file max_result read sandbox adapter schema retries
-                retry_delay;
-            lists: args env secret allow_read allow_write allow_socket allow_net
+                retry_delay max_calls description cancel origin;
+            lists: args env secret allow_read allow_write allow_socket allow_net allow_tool
         }
     }
 
@@ -192,6 +211,12 @@ impl Task {
         {
             return Err("`env` and `secret` take NAME or NAME=VALUE".into());
         }
+        if self.inherit_stdin && !self.allow_tool.is_empty() {
+            return Err(
+                "replies to tool calls come on stdin, so --stdin cannot have tools; use --input"
+                    .into(),
+            );
+        }
         if self.inherit_stdin && self.retries.is_some_and(|retries| retries > 0) {
             return Err(
                 "--stdin cannot be read twice, so it cannot have `retries`; use --input".into()
@@ -225,6 +250,10 @@ impl Task {
 
     pub(crate) fn max_output(&self) -> u64 {
         self.max_output.map_or(GIB, |bytes| bytes.0)
+    }
+
+    pub(crate) fn max_calls(&self) -> u64 {
+        self.max_calls.unwrap_or(1000)
     }
 
     pub(crate) fn max_result(&self) -> u64 {

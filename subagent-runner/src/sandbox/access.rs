@@ -11,8 +11,7 @@ use landlock::{
     RulesetCreatedAttr, Scope,
 };
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, open};
-use nix::sys::stat::Mode;
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 
 use super::policy::Base;
 use crate::tmpdir;
@@ -100,7 +99,11 @@ impl Access {
         let read = BitFlags::from(AccessFs::ReadFile);
         let write = handled & !(AccessFs::MakeChar | AccessFs::MakeBlock);
         for (path, rights) in readable.map(|p| (p, read)).chain(writable.map(|p| (p, write))) {
-            match open(path, OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC, Mode::empty()) {
+            // Every path is canonical, so a link in one was put there since, by a task perhaps.
+            let how = OpenHow::new()
+                .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+                .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+            match openat2(AT_FDCWD, path, how) {
                 // The crate leaves out the rights that only a directory can have.
                 Ok(fd) => ruleset = ruleset.add_rule(PathBeneath::new(fd, rights))?,
                 Err(errno @ (Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM)) => Err(errno)?,

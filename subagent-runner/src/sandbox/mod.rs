@@ -17,7 +17,7 @@ mod refusal;
 mod support;
 mod syscall_table;
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 pub use access::Access;
@@ -50,6 +50,19 @@ pub(crate) fn confine_thread(variant: Variant) -> Result<(Brokering, Option<Owne
         installed => installed,
     }
     .context("seccomp")
+}
+
+/// Readies this process, which has one thread, to act for a task: it closes what it inherited and,
+/// given the task's ruleset, takes on the task's rules and privileges.
+pub fn become_helper(ruleset: Option<OwnedFd>) -> Result<()> {
+    sys::process::reset_signal_dispositions();
+    sys::drop_inherited_descriptors()?;
+    if let Some(ruleset) = ruleset {
+        nix::sys::prctl::set_no_new_privs()?;
+        keep_only(CapabilitySet::DAC_READ_SEARCH)?;
+        sys::enter_domain(ruleset.as_fd())?;
+    }
+    Ok(())
 }
 
 /// `Path::starts_with` for canonical paths, which need no parsing. Every task asks it many times.

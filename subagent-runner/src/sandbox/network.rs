@@ -15,6 +15,18 @@ pub enum Network {
     Open,
 }
 
+impl Network {
+    /// Whether all of `wanted` is granted, as it is written. No name is looked up.
+    pub fn covers(&self, wanted: &Destination) -> bool {
+        match self {
+            Self::Open => true,
+            Self::Only(list) => list.iter().any(|d| {
+                d.host == wanted.host && d.port.is_none_or(|port| wanted.port == Some(port))
+            }),
+        }
+    }
+}
+
 /// `HOST[:PORT]`, with an IPv6 address in brackets when a port follows.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Destination {

@@ -32,7 +32,7 @@ pub enum ReadBase {
 }
 
 /// The paths that a task asks for. All are canonical.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Grants {
     /// Where reading starts.
     pub base: ReadBase,

@@ -48,10 +48,14 @@ pub fn detach() -> io::Result<Option<Pid>> {
         return Ok(Some(child));
     }
     setsid()?;
+    drop_inherited_descriptors().map(|()| None)
+}
+
+pub(crate) fn drop_inherited_descriptors() -> io::Result<()> {
     let null = std::fs::File::open("/dev/null")?;
     for fd in super::process::inherited_descriptors()? {
         // SAFETY: the number stays open, so anything that owns it still closes its own descriptor.
         unsafe { libc::dup3(std::os::fd::AsRawFd::as_raw_fd(&null), fd, libc::O_CLOEXEC) };
     }
-    Ok(None)
+    Ok(())
 }

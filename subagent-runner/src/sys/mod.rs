@@ -6,8 +6,9 @@ pub(crate) mod process;
 pub(crate) mod socket;
 pub(crate) mod vfork;
 
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
+pub(crate) use alone::drop_inherited_descriptors;
 pub use alone::{detach, replace_command_line};
 use nix::errno::Errno;
 pub use process::is_ignored;
@@ -21,6 +22,15 @@ pub(crate) fn landlock_abi() -> nix::Result<u8> {
         libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, CREATE_RULESET_VERSION)
     };
     Errno::result(abi).map(|abi| u8::try_from(abi).unwrap_or(u8::MAX))
+}
+
+/// Puts the calling thread under a Landlock ruleset. It does not allocate.
+pub(crate) fn enter_domain(ruleset: BorrowedFd<'_>) -> nix::Result<()> {
+    // SAFETY: the call takes integers only.
+    Errno::result(unsafe {
+        libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0)
+    })
+    .map(drop)
 }
 
 /// Puts the calling thread, and all that it starts, under a seccomp filter. With `listen`, the

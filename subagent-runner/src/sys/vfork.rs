@@ -6,7 +6,7 @@
 use std::convert::Infallible;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 
 use nix::errno::Errno;
 use nix::sys::prctl::set_pdeathsig;
@@ -83,12 +83,9 @@ fn become_script(shared: &Shared<'_>) -> Result<Infallible, (Step, Errno)> {
     // SAFETY: `cwd` is a C string.
     Errno::result(unsafe { libc::chdir(exec.cwd.as_ptr()) })
         .map_err(|errno| (Step::EnterDirectory, errno))?;
-    if let Some(ruleset) = exec.ruleset {
-        // SAFETY: the call takes integers only.
-        let entered =
-            unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) };
-        Errno::result(entered).map_err(|errno| (Step::EnterSandbox, errno))?;
-    }
+    exec.ruleset
+        .map_or(Ok(()), super::enter_domain)
+        .map_err(|errno| (Step::EnterSandbox, errno))?;
     // SAFETY: the path is a C string, and both arrays hold C strings and end with a null pointer.
     unsafe { libc::execve(exec.program.as_ptr(), shared.argv.as_ptr(), shared.envp.as_ptr()) };
     Err((Step::Execute, Errno::last()))

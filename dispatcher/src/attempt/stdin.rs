@@ -1,0 +1,85 @@
+//! A script's stdin: its input, and then the replies to its calls.
+
+use std::collections::VecDeque;
+use std::io::{self, PipeWriter, Write};
+use std::sync::mpsc;
+
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe::Sender;
+
+use crate::{Task, text};
+
+/// Every pipe holds at least this much, so writing it cannot block.
+const PIPE_BUF: usize = 4096;
+
+#[derive(Default)]
+pub struct Stdin {
+    sender: Option<Sender>,
+    unsent: VecDeque<u8>,
+    stays_open: bool,
+    failure: Option<mpsc::Receiver<io::Error>>,
+}
+
+impl Stdin {
+    /// The start of the input is in the pipe before the script starts.
+    pub fn new(mut pipe: PipeWriter, task: &Task, stays_open: bool) -> io::Result<Self> {
+        if task.inherit_stdin {
+            return Ok(Self { failure: Some(pass_own(pipe)?), ..Self::default() });
+        }
+        let input =
+            [task.input.as_ref().map_or("{}", |input| input.as_str()).as_bytes(), b"\n"].concat();
+        let (start, rest) = input.split_at(input.len().min(PIPE_BUF));
+        pipe.write_all(start)?;
+        let sender = (stays_open || !rest.is_empty())
+            .then(|| Sender::from_owned_fd(pipe.into()))
+            .transpose()?;
+        Ok(Self { sender, unsent: rest.to_vec().into(), stays_open, failure: None })
+    }
+
+    pub fn push(&mut self, line: &str) {
+        if self.sender.is_some() && self.stays_open {
+            self.unsent.extend(line.as_bytes());
+        }
+    }
+
+    pub fn unsent_bytes(&self) -> usize {
+        self.unsent.len()
+    }
+
+    /// Whether the script has read all that it was sent, and could wait for more.
+    pub fn is_drained(&self) -> bool {
+        self.sender.as_ref().is_some_and(|pipe| rustix::io::ioctl_fionread(pipe) == Ok(0))
+    }
+
+    /// Writes some of what is unsent, and never returns while there is none. It is safe to cancel.
+    /// A script need not read its stdin, so a failure only ends the writing.
+    pub async fn write_some(&mut self) {
+        let Some(sender) = self.sender.as_mut().filter(|_| !self.unsent.is_empty()) else {
+            return std::future::pending().await;
+        };
+        match sender.write(self.unsent.as_slices().0).await {
+            Ok(written) => drop(self.unsent.drain(..written)),
+            Err(_) => (self.unsent, self.stays_open) = (VecDeque::new(), false),
+        }
+        self.sender.take_if(|_| self.unsent.is_empty() && !self.stays_open);
+    }
+
+    /// Why our own stdin could not be passed on.
+    pub fn failure(&self) -> Option<io::Error> {
+        self.failure.as_ref()?.try_recv().ok()
+    }
+}
+
+/// Copies our stdin through a pipe, so that the script never holds a terminal or a socket. A read
+/// of stdin cannot be cancelled, so the thread is never waited for.
+fn pass_own(mut to: PipeWriter) -> io::Result<mpsc::Receiver<io::Error>> {
+    let (failed, failure) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || {
+        let mut from = io::BufReader::with_capacity(64 << 10, text::Stdin);
+        match io::copy(&mut from, &mut to) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => drop(failed.send(error)),
+            _ => {}
+        }
+    })?;
+    Ok(failure)
+}

@@ -1,0 +1,378 @@
+//! What a task inherits when it arrives through `spawn` or `serve`. It can only narrow that.
+//!
+//! Whoever wrote such a task is no more trusted than a script. This module settles all that needs
+//! no look at the disk; [`Reach::bound`] settles the paths, once they have been resolved.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use serde::Deserialize;
+use subagent_runner::sandbox::{Grants, Network, Policy, ReadBase};
+use subagent_runner::tmpdir;
+use tokio::sync::Semaphore;
+
+use super::Plan;
+use crate::task::resolve_path;
+use crate::tools::Host;
+use crate::{Json, NetGrant, Outcome, Read, Span, Status, Task};
+
+/// How many tasks one task may have spawned at once. Others wait their turn.
+const FAN_OUT: usize = 16;
+
+/// Where a task came from, if not from somebody who may grant anything.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    pub(crate) parent: Arc<Parent>,
+    /// False for a named tool, which has grants of its own.
+    pub(crate) is_bound: bool,
+    /// Whether it asked to read less than its parent does.
+    narrows_reading: bool,
+}
+
+impl Origin {
+    pub(crate) fn tool_of(parent: Arc<Parent>) -> Self {
+        Self { parent, is_bound: false, narrows_reading: false }
+    }
+}
+
+#[derive(Debug)]
+pub struct Parent {
+    /// The limits, variables and grants to inherit, with every path canonical.
+    task: Task,
+    most_timeout: Duration,
+    grants: Option<Grants>,
+    /// It may share its own `TMPDIR`, but does not unless asked.
+    tmpdir: Option<PathBuf>,
+    tools: BTreeSet<String>,
+    /// Its secrets, which its children are not given, and which their logs must not hold either.
+    pub(super) secrets: Vec<String>,
+    pub(super) host: Option<Arc<Host>>,
+    /// Of its children.
+    pub(super) depth: u32,
+    pub turns: Semaphore,
+    /// Lets one child run when the pool is full, perhaps of tasks that wait for theirs.
+    pub spare: Semaphore,
+}
+
+impl Parent {
+    pub fn of_task(plan: &Plan, slot: &Path) -> Self {
+        let host = plan.task.origin.as_ref().and_then(|origin| origin.parent.host.clone());
+        Self {
+            tmpdir: Some(slot.join(tmpdir::NAME)),
+            depth: plan.depth() + 1,
+            spare: Semaphore::new(1),
+            ..Self::new(plan, host, plan.task.limits().timeout, FAN_OUT)
+        }
+    }
+
+    /// `plan` is that of a task that is never run, and stands for the server.
+    pub fn new(
+        plan: &Plan,
+        host: Option<Arc<Host>>,
+        most_timeout: Duration,
+        at_once: usize,
+    ) -> Self {
+        let Task { timeout, grace, idle_timeout, memory, cpu_time, processes, .. } = plan.task;
+        let Task { max_output, max_file, max_result, max_calls, read, sandbox, .. } = plan.task;
+        let task = Task {
+            cwd: Some(plan.cwd.clone()),
+            env: plan.task.env.clone(),
+            allow_net: plan.task.allow_net.clone(),
+            allow_write: plan.writable.clone(),
+            allow_socket: plan.sandbox.iter().flat_map(|sandbox| sandbox.sockets.clone()).collect(),
+            timeout,
+            grace,
+            idle_timeout,
+            memory,
+            cpu_time,
+            processes,
+            max_output,
+            max_file,
+            max_result,
+            max_calls,
+            read,
+            sandbox,
+            ..Task::default()
+        };
+        Self {
+            task,
+            most_timeout,
+            grants: plan.sandbox.as_ref().map(|sandbox| sandbox.grants.clone()),
+            tmpdir: None,
+            tools: plan.tools.clone(),
+            secrets: plan.secrets.clone(),
+            host,
+            depth: 0,
+            turns: Semaphore::new(at_once.min(Semaphore::MAX_PERMITS)),
+            spare: Semaphore::new(0),
+        }
+    }
+
+    /// The tools that it can pass on. A server's include those that its host has registered.
+    pub fn tools(&self) -> BTreeSet<String> {
+        let registered =
+            self.host.iter().filter(|_| self.depth == 0).flat_map(|host| host.tools().into_keys());
+        self.tools.iter().cloned().chain(registered).collect()
+    }
+
+    /// The task that `json` describes, with what it leaves out inherited.
+    pub fn child(self: &Arc<Self>, json: &str) -> Result<Task, Box<Outcome>> {
+        #[derive(Deserialize)]
+        struct Named {
+            id: String,
+        }
+        let refuse = |id: &str, why: &dyn std::fmt::Display| {
+            Box::new(Outcome::because(id, Status::NotStarted, why))
+        };
+        let asked: Task = crate::source::parse_object(json).map_err(|why| {
+            refuse(
+                &serde_json::from_str(json).map_or_else(|_| "task".into(), |named: Named| named.id),
+                &why,
+            )
+        })?;
+        let members = json
+            .parse::<Json>()
+            .map(|json| json.members().into_iter().map(|(name, _)| name).collect());
+        let (id, given): (_, Vec<String>) = (asked.name(), members.unwrap_or_default());
+        self.narrow(asked, &|field| given.iter().any(|name| name == field))
+            .map_err(|why| refuse(&id, &why))
+    }
+
+    /// A list that is given, even empty, takes the place of the parent's.
+    fn narrow(self: &Arc<Self>, mut asked: Task, is_given: &dyn Fn(&str) -> bool) -> Result<Task> {
+        let mut inherited = self.task.clone();
+        inherited.timeout = Some(Span(inherited.limits().timeout.min(self.most_timeout)));
+        for (field, list) in [
+            ("allow_write", &mut inherited.allow_write),
+            ("allow_socket", &mut inherited.allow_socket),
+        ] {
+            list.retain(|_| !is_given(field));
+        }
+        inherited.allow_net.retain(|_| !is_given("allow_net"));
+        if asked.code.is_some() && !is_given("allow_tool") {
+            asked.allow_tool = vec!["*".into()];
+        }
+        asked.cwd =
+            asked.cwd.zip(inherited.cwd.as_deref()).map(|(cwd, start)| resolve_path(&cwd, start));
+        if let Some(name) =
+            asked.env.iter().find(|entry| !entry.contains('=') && !self.task.env.contains(entry))
+        {
+            bail!("`env` asks for the caller's variable {name}; give NAME=VALUE");
+        }
+        let is_literal = |entry: &String| {
+            entry.split_once('=').is_some_and(|(_, value)| !value.starts_with('@'))
+        };
+        ensure!(
+            asked.secret.iter().all(is_literal),
+            "`secret` asks for one of the caller's; give NAME=VALUE"
+        );
+
+        let narrows_reading = is_given("allow_read")
+            || asked.read.is_some_and(|read| read != self.task.read.unwrap_or_default());
+        let mut child = asked.over(&inherited);
+        if let Some(field) = self.first_excess(&child) {
+            bail!("`{field}` asks for more than the caller has");
+        }
+        child.origin = Some(Origin { parent: Arc::clone(self), is_bound: true, narrows_reading });
+        Ok(child)
+    }
+
+    fn first_excess(&self, child: &Task) -> Option<&'static str> {
+        let (parent, ours, theirs) = (&self.task, self.task.limits(), child.limits());
+        let longer = |child: Option<Span>, parent: Option<Span>| {
+            child.zip(parent).is_some_and(|(c, p)| c.0 > p.0)
+        };
+        let is_confined = self.grants.is_some();
+        let (network, wanted) =
+            (NetGrant::network(&parent.allow_net), NetGrant::network(&child.allow_net));
+        let more_network = match &wanted {
+            Network::Open => network != Network::Open,
+            Network::Only(list) => !list.iter().all(|destination| network.covers(destination)),
+        };
+        let excesses = [
+            ("timeout", theirs.timeout > self.most_timeout),
+            ("grace", theirs.grace > ours.grace),
+            ("idle_timeout", longer(child.idle_timeout, parent.idle_timeout)),
+            ("cpu_time", longer(child.cpu_time, parent.cpu_time)),
+            ("memory", theirs.memory > ours.memory),
+            ("processes", theirs.processes > ours.processes),
+            ("max_file", theirs.max_file > ours.max_file),
+            ("max_output", child.max_output() > parent.max_output()),
+            ("max_result", child.max_result() > parent.max_result()),
+            ("max_calls", child.max_calls() > parent.max_calls()),
+            ("sandbox", is_confined && child.sandbox == Some(false)),
+            (
+                "read",
+                is_confined
+                    && child.read.unwrap_or_default() == Read::Machine
+                    && parent.read == Some(Read::Workspace),
+            ),
+            ("allow_net", is_confined && more_network),
+        ];
+        excesses.into_iter().find_map(|(field, exceeds)| exceeds.then_some(field))
+    }
+}
+
+impl Origin {
+    /// The parent's own reach, if it limits this task's.
+    pub(super) fn reach(&self, policy: &Policy) -> Option<Reach<'_>> {
+        let (parent, grants) =
+            (&*self.parent, self.parent.grants.as_ref().filter(|_| self.is_bound)?);
+        Some(Reach {
+            origin: self,
+            grants,
+            access: policy.access(grants),
+            tmpdir: parent.tmpdir.as_deref(),
+        })
+    }
+}
+
+/// What a parent may read and write, as the file system is now.
+pub struct Reach<'a> {
+    origin: &'a Origin,
+    grants: &'a Grants,
+    access: subagent_runner::sandbox::Access,
+    tmpdir: Option<&'a Path>,
+}
+
+impl Reach<'_> {
+    fn is_temporary(&self, path: &Path) -> bool {
+        self.tmpdir.is_some_and(|tmpdir| path.starts_with(tmpdir))
+    }
+
+    pub fn can_read(&self, path: &Path) -> bool {
+        self.access.can_read(path) || self.is_temporary(path)
+    }
+
+    /// Cuts the grants that a task would have on its own down to what its parent has.
+    pub fn bound(&self, mut own: Grants, sockets: &[PathBuf]) -> Result<Grants> {
+        let within =
+            |roots: &[PathBuf], path: &Path| roots.iter().any(|root| path.starts_with(root));
+        let excesses = [
+            (
+                "allow_read",
+                own.read
+                    .iter()
+                    .find(|path| !self.can_read(path) && !self.grants.read.contains(path)),
+            ),
+            (
+                "allow_write",
+                own.write
+                    .iter()
+                    .find(|path| !within(&self.grants.write, path) && !self.is_temporary(path)),
+            ),
+            (
+                "allow_socket",
+                sockets.iter().find(|path| {
+                    !within(&self.origin.parent.task.allow_socket, path) && !self.is_temporary(path)
+                }),
+            ),
+        ];
+        if let Some((field, path)) =
+            excesses.iter().find_map(|(field, path)| Some((field, (*path)?)))
+        {
+            bail!("`{field}` asks for {}, which is more than the caller has", path.display());
+        }
+        // A script, a working directory or an argument in the parent's TMPDIR was put there for it.
+        let shared = own.implied.iter().chain(&own.named).filter(|path| self.is_temporary(path));
+        own.read.extend(shared.cloned().collect::<Vec<_>>());
+        if self.origin.narrows_reading {
+            own.implied
+                .retain(|path| self.access.can_read(path) || self.grants.implied.contains(path));
+            own.named.retain(|path| self.access.can_read(path));
+        } else {
+            own.read.extend(self.grants.read.iter().chain(&self.grants.write).cloned());
+            (own.implied, own.named) = (self.grants.implied.clone(), self.grants.named.clone());
+        }
+        ensure!(
+            own.base == ReadBase::Workspace || self.grants.base == ReadBase::Machine,
+            "`read` asks for more than the caller has"
+        );
+        Ok(own)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    fn any_fields() -> impl Strategy<Value = serde_json::Value> {
+        let limits = "timeout grace idle_timeout memory cpu_time processes max_output max_file max_result max_calls";
+        let limit = (
+            prop::sample::select(limits.split(' ').collect::<Vec<_>>()),
+            (1..4u32).prop_map(|n| json!(n)),
+        );
+        let networks = [
+            json!(true),
+            json!(false),
+            json!([]),
+            json!(["a"]),
+            json!(["a:1"]),
+            json!(["a:2", "b"]),
+        ];
+        let others = networks.map(|grant| ("allow_net", grant)).into_iter();
+        let others = others.chain([
+            ("read", json!("machine")),
+            ("read", json!("workspace")),
+            ("sandbox", json!(false)),
+        ]);
+        let field = prop_oneof![limit, prop::sample::select(others.collect::<Vec<_>>())];
+        prop::collection::vec(field, 0..5).prop_map(serde_json::Value::from_iter)
+    }
+
+    fn parent(task: Task) -> Arc<Parent> {
+        let (implied, named, read, write) = Default::default();
+        Arc::new(Parent {
+            most_timeout: task.limits().timeout,
+            task: Task { sandbox: None, ..task },
+            grants: Some(Grants { base: ReadBase::Machine, implied, named, read, write }),
+            tmpdir: None,
+            tools: BTreeSet::new(),
+            secrets: Vec::new(),
+            host: None,
+            depth: 1,
+            turns: Semaphore::new(1),
+            spare: Semaphore::new(1),
+        })
+    }
+
+    /// Everything that a task may use, as numbers of which more is more.
+    fn powers(task: &Task) -> Vec<u64> {
+        let (limits, network) = (task.limits(), NetGrant::network(&task.allow_net));
+        let seconds = |span: Option<Span>| span.map_or(u64::MAX, |span| span.0.as_secs());
+        let reaches = ["a:1", "a:2", "a:3", "b:1", "c:1"]
+            .map(|to| u64::from(network.covers(&to.parse().unwrap())));
+        let mut powers = vec![
+            limits.timeout.as_secs(),
+            limits.grace.as_secs(),
+            limits.memory,
+            limits.processes.into(),
+        ];
+        powers.extend([limits.max_file, task.max_output(), task.max_result(), task.max_calls()]);
+        powers.extend([seconds(task.idle_timeout), seconds(task.cpu_time)]);
+        powers.extend(
+            [task.sandbox == Some(false), task.read != Some(Read::Workspace)].map(u64::from),
+        );
+        powers.extend(reaches);
+        powers
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn narrowing_never_widens(theirs in any_fields(), asked in any_fields()) {
+            let parent = parent(serde_json::from_str(&theirs.to_string()).unwrap());
+            prop_assert_eq!(powers(&parent.child("{}").unwrap()), powers(&parent.task));
+            if let Ok(child) = parent.child(&asked.to_string()) {
+                prop_assert!(powers(&child).iter().zip(powers(&parent.task)).all(|(child, parent)| *child <= parent));
+            }
+        }
+    }
+}

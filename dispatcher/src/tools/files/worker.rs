@@ -1,0 +1,94 @@
+//! The process that carries out one task's file calls.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use nix::fcntl::OFlag;
+use nix::sys::signal::{SigSet, Signal};
+use serde::de::DeserializeOwned;
+use subagent_runner::wire::{Inbox, Outgoing};
+
+use super::{Setup, read, search, write};
+use crate::tools::{Answer, ToolError, parse};
+use crate::{Json, denial};
+
+/// The `argv[0]` that tells the binary to be this process.
+pub const NAME: &str = "subagent-files";
+
+/// Serves the dispatcher on the socket that is stdin, until it closes.
+pub fn serve() -> Result<()> {
+    nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?;
+    let mut inbox = Inbox::default();
+    let setup: Setup = receive(&mut inbox)?;
+    std::env::set_current_dir(&setup.cwd)?;
+    let ruleset = inbox.take_fds().pop();
+    let ruleset = setup.confined.then(|| ruleset.context("no ruleset")).transpose()?;
+    subagent_runner::sandbox::become_helper(ruleset)?;
+    loop {
+        let (tool, params): (String, String) = receive(&mut inbox)?;
+        let answer = answer(&tool, &params.parse()?, setup.max_file);
+        Outgoing::new(&answer.as_ref().map(Json::as_str), &[])?.send(io::stdin().as_fd())?;
+    }
+}
+
+fn receive<T: DeserializeOwned>(inbox: &mut Inbox) -> io::Result<T> {
+    loop {
+        match inbox.take()? {
+            Some(message) => return Ok(message),
+            None => inbox.fill(io::stdin().as_fd())?,
+        }
+    }
+}
+
+fn answer(tool: &str, params: &Json, max_file: u64) -> Answer {
+    match tool {
+        "read_file" => read::read_file(&parse(tool, params)?),
+        "search" => search::search(&parse(tool, params)?),
+        "write_file" => uninterrupted(|| write::write_file(&parse(tool, params)?, max_file)),
+        _ => uninterrupted(|| write::edit_file(&parse(tool, params)?, max_file)),
+    }
+}
+
+/// Holds off the end of the task, which would leave a temporary file behind.
+fn uninterrupted(work: impl FnOnce() -> Answer) -> Answer {
+    let terminate = SigSet::from(Signal::SIGTERM);
+    let _ = terminate.thread_block();
+    let answer = work();
+    let _ = terminate.thread_unblock();
+    answer
+}
+
+/// Opens a regular file, and never waits for a FIFO.
+pub fn open(path: &Path, to_write: bool) -> io::Result<File> {
+    let flags = OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
+    let file = File::options().read(true).write(to_write).custom_flags(flags.bits()).open(path)?;
+    if file.metadata()?.is_file() {
+        Ok(file)
+    } else {
+        Err(io::Error::new(ErrorKind::InvalidInput, "not a regular file"))
+    }
+}
+
+pub fn explain(error: &io::Error, path: &Path, writing: bool) -> ToolError {
+    let code = match error.kind() {
+        ErrorKind::PermissionDenied => {
+            let place =
+                path.ancestors().chain([Path::new(".")]).find_map(|at| at.canonicalize().ok());
+            let verb = if writing { "write" } else { "read" };
+            let flag =
+                denial::path_flag(&format!("--allow-{verb}"), place.as_deref().unwrap_or(path));
+            return ToolError::denied(format!("to {verb} {}", path.display()), flag);
+        }
+        ErrorKind::NotFound => "not_found",
+        ErrorKind::InvalidInput | ErrorKind::InvalidData | ErrorKind::IsADirectory => {
+            "invalid_params"
+        }
+        ErrorKind::FileTooLarge => "too_large",
+        _ => "failed",
+    };
+    ToolError::new(code, format!("{}: {error}", path.display()))
+}

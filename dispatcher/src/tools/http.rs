@@ -1,0 +1,163 @@
+//! `http`: a request to a host that the task may reach, checked again at each redirect.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Client, Method, Response, StatusCode, Url};
+use serde::Deserialize;
+use serde_json::json;
+use subagent_runner::sandbox::{Destination, Host, Network};
+use tokio::sync::OnceCell;
+
+use super::{Answer, Caller, MOST_MESSAGE_BYTES, ToolError};
+use crate::Json;
+
+const MOST_REDIRECTS: usize = 10;
+/// A body beyond this waits for one of the task's few turns to download.
+const SMALL_BODY: usize = 64 << 10;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Params {
+    url: String,
+    method: Option<String>,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+    /// Text, or any other JSON to send as JSON.
+    body: Option<Json>,
+}
+
+fn invalid(why: impl std::fmt::Display) -> ToolError {
+    ToolError::new("invalid_params", why)
+}
+
+fn failed(error: impl std::error::Error + Send + Sync + 'static) -> ToolError {
+    ToolError::new("failed", anyhow::Error::new(error))
+}
+
+pub async fn call(caller: &Caller<'_>, params: Params) -> Answer {
+    let mut url = Url::parse(&params.url).map_err(|why| invalid(format!("`url`: {why}")))?;
+    let mut method: Method = params
+        .method
+        .map_or(Ok(Method::GET), |name| name.to_uppercase().parse())
+        .map_err(invalid)?;
+    let mut headers = HeaderMap::new();
+    for (name, value) in &params.headers {
+        headers
+            .insert(HeaderName::try_from(name).map_err(invalid)?, value.parse().map_err(invalid)?);
+    }
+    let mut body = params.body.map(|json| {
+        serde_json::from_str(json.as_str()).unwrap_or_else(|_| {
+            headers
+                .entry(header::CONTENT_TYPE)
+                .or_insert(HeaderValue::from_static("application/json"));
+            json.as_str().to_owned()
+        })
+    });
+    for _ in 0..=MOST_REDIRECTS {
+        let target = permitted(caller, &url)?;
+        let mut request =
+            client(&url).await?.request(method.clone(), target).headers(headers.clone());
+        if let Some(body) = &body {
+            request = request.body::<String>(body.clone());
+        }
+        let response = request.send().await.map_err(failed)?;
+        let location =
+            response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection());
+        let Some(next) = location.and_then(|location| url.join(location.to_str().ok()?).ok())
+        else {
+            return read(caller, response).await;
+        };
+        let keeps_method = matches!(
+            response.status(),
+            StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT
+        );
+        if !keeps_method && method != Method::HEAD {
+            (method, body) = (Method::GET, None);
+            headers.remove(header::CONTENT_TYPE);
+            headers.remove(header::CONTENT_LENGTH);
+        }
+        // Any header may be a credential, and it was meant for the first server.
+        if next.origin() != url.origin() {
+            headers.clear();
+        }
+        url = next;
+    }
+    Err(ToolError::new("failed", format!("more than {MOST_REDIRECTS} redirects")))
+}
+
+/// The URL to request, if the task may. No name is looked up unless it is granted.
+fn permitted(caller: &Caller<'_>, url: &Url) -> Result<Url, ToolError> {
+    let host = url.host_str().filter(|_| matches!(url.scheme(), "http" | "https"));
+    let host: Host = host
+        .and_then(|host| host.parse().ok())
+        .ok_or_else(|| invalid("only http and https URLs work"))?;
+    let network = caller.plan.sandbox.as_ref().map_or(&Network::Open, |sandbox| &sandbox.network);
+    let to = |host| Destination { host, port: url.port_or_known_default() };
+    let wanted = to(host);
+    if network.covers(&wanted) {
+        return Ok(url.clone());
+    }
+    // A script's own connection would find that these are the same place.
+    let (name, address) =
+        (Host::Name("localhost".into()), Host::Address(Ipv4Addr::LOCALHOST.into()));
+    if wanted.host == address && network.covers(&to(name.clone())) {
+        return Ok(url.clone());
+    }
+    let mut by_address = url.clone();
+    if wanted.host == name
+        && network.covers(&to(address))
+        && by_address.set_ip_host(Ipv4Addr::LOCALHOST.into()).is_ok()
+    {
+        return Ok(by_address);
+    }
+    Err(ToolError::denied(
+        format!("a connection to {wanted}"),
+        crate::denial::net_flag(&wanted.to_string()),
+    ))
+}
+
+/// Loading the machine's certificates takes many milliseconds, and plain HTTP needs none.
+async fn client(url: &Url) -> Result<&'static Client, ToolError> {
+    static CLIENTS: [OnceCell<Client>; 2] = [const { OnceCell::const_new() }; 2];
+    let is_secure = url.scheme() == "https";
+    let build = move || {
+        #[expect(deprecated, reason = "the other provider adds minutes of C to every build")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let builder = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+        let builder = builder
+            .user_agent(concat!("dispatcher/", env!("CARGO_PKG_VERSION")))
+            .pool_max_idle_per_host(8);
+        if is_secure { builder } else { builder.tls_certs_only([]) }.build().map_err(failed)
+    };
+    CLIENTS[usize::from(is_secure)]
+        .get_or_try_init(|| async { tokio::task::spawn_blocking(build).await.map_err(failed)? })
+        .await
+}
+
+async fn read(caller: &Caller<'_>, mut response: Response) -> Answer {
+    let (mut body, mut turn) = (Vec::new(), None);
+    while let Some(chunk) = response.chunk().await.map_err(failed)? {
+        body.extend_from_slice(&chunk);
+        if body.len() > MOST_MESSAGE_BYTES {
+            return Err(ToolError::too_large("the body"));
+        }
+        if body.len() > SMALL_BODY && turn.is_none() {
+            turn = Some(caller.downloads.acquire().await);
+        }
+    }
+    let joined = |name| {
+        let values = response
+            .headers()
+            .get_all(name)
+            .iter()
+            .map(|value| String::from_utf8_lossy(value.as_bytes()));
+        values.collect::<Vec<_>>().join(", ")
+    };
+    let headers: BTreeMap<&str, String> =
+        response.headers().keys().map(|name| (name.as_str(), joined(name))).collect();
+    Ok(Json::of(
+        &json!({ "status": response.status().as_u16(), "headers": headers, "body": String::from_utf8_lossy(&body) }),
+    ))
+}

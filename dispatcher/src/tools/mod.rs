@@ -1,0 +1,134 @@
+//! The tools that a script can call. None reaches further than the task's own grants.
+
+mod catalogue;
+mod error;
+pub mod files;
+mod host;
+mod http;
+mod subtask;
+
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::{Mutex, Semaphore};
+use tokio_util::task::TaskTracker;
+
+pub use catalogue::{BUILT_IN, Catalogue, check_name};
+pub use error::ToolError;
+pub use host::Host;
+
+use crate::plan::{Parent, Plan};
+use crate::{CancellationToken, Dispatcher, Json};
+
+/// The most bytes in a call, and in a reply.
+pub const MOST_MESSAGE_BYTES: usize = 4 << 20;
+/// How many of a task's large HTTP bodies are read at once.
+const MOST_DOWNLOADS: usize = 4;
+
+pub type Answer = Result<Json, ToolError>;
+
+/// A running task, as its tools see it.
+pub struct Caller<'a> {
+    pub plan: &'a Plan,
+    dispatcher: &'a Dispatcher,
+    slot: PathBuf,
+    /// The task's own Landlock ruleset.
+    ruleset: Option<OwnedFd>,
+    files: Mutex<Option<files::Worker>>,
+    downloads: Semaphore,
+    as_parent: OnceLock<Arc<Parent>>,
+    subtasks: TaskTracker,
+    ended: CancellationToken,
+}
+
+impl<'a> Caller<'a> {
+    pub fn new(
+        dispatcher: &'a Dispatcher,
+        plan: &'a Plan,
+        slot: PathBuf,
+        ruleset: Option<OwnedFd>,
+    ) -> Self {
+        Self {
+            plan,
+            dispatcher,
+            slot,
+            ruleset,
+            files: Mutex::default(),
+            downloads: Semaphore::new(MOST_DOWNLOADS),
+            as_parent: OnceLock::new(),
+            subtasks: TaskTracker::new(),
+            ended: CancellationToken::new(),
+        }
+    }
+
+    fn catalogue(&self) -> Catalogue<'_> {
+        Catalogue { named: &self.dispatcher.config().tools, host: self.plan.host() }
+    }
+
+    pub async fn call(&self, tool: &str, params: Json) -> Answer {
+        let catalogue = self.catalogue();
+        if tool == "tools" {
+            return Ok(catalogue.describe(&self.plan.tools));
+        }
+        if !self.plan.tools.contains(tool) {
+            return Err(catalogue.explain_refusal(tool, &self.plan.tools));
+        }
+        match (tool, catalogue.named.get(tool), catalogue.host) {
+            ("read_file" | "write_file" | "edit_file" | "search", ..) => {
+                files::call(self, tool, params).await
+            }
+            ("http", ..) => http::call(self, parse(tool, &params)?).await,
+            ("spawn", ..) => subtask::spawn(self, &params).await,
+            (_, Some(task), _) => subtask::named(self, tool, task, params).await,
+            (_, None, Some(host)) => host.call(&self.plan.task.name(), tool, params).await,
+            (_, None, None) => Err(catalogue.explain_refusal(tool, &self.plan.tools)),
+        }
+    }
+
+    pub fn progress(&self, params: Option<&Json>) {
+        #[derive(Deserialize)]
+        struct Progress {
+            message: String,
+        }
+        let progress =
+            params.and_then(|params| serde_json::from_str::<Progress>(params.as_str()).ok());
+        if let Some((host, Progress { message })) = self.plan.host().zip(progress) {
+            host.progress(
+                &self.plan.task.name(),
+                &self.plan.mask.line(&message, crate::outcome::ERROR_CHARS),
+            );
+        }
+    }
+
+    /// Stops what its calls started, and waits until that has ended. Returns whether any of it was
+    /// still at work.
+    pub async fn close(mut self) -> bool {
+        let mut was_busy = !self.subtasks.is_empty();
+        self.ended.cancel();
+        if let Some(worker) = self.files.get_mut().take() {
+            was_busy |= worker.stop().await;
+        }
+        self.subtasks.close();
+        self.subtasks.wait().await;
+        was_busy
+    }
+}
+
+impl Drop for Caller<'_> {
+    fn drop(&mut self) {
+        self.ended.cancel();
+    }
+}
+
+/// Reads a built-in tool's params. An error names the right ones.
+fn parse<T: DeserializeOwned>(tool: &str, params: &Json) -> Result<T, ToolError> {
+    let parsed = crate::source::parse_object(params.as_str());
+    parsed.map_err(|why| {
+        let known = BUILT_IN.iter().find(|built_in| built_in.name == tool);
+        let takes = known.map(|built_in| built_in.params.join(", ")).unwrap_or_default();
+        ToolError::new("invalid_params", format!("{why}. {tool} takes {takes}"))
+    })
+}

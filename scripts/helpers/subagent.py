@@ -1,0 +1,174 @@
+"""What a script uses to talk to its dispatcher. Any thread may call any of it.
+
+import subagent
+text = subagent.call("read_file", path=subagent.input["log"])["content"]
+subagent.result({"errors": text.count("ERROR")})
+"""
+
+from __future__ import annotations
+
+import _thread
+import json
+import os
+import select
+import sys
+
+TYPE_CHECKING = False  # Importing typing would cost each task several milliseconds.
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+    from typing import Any
+
+    input: Any
+
+__all__ = ["ToolError", "call", "call_many", "input", "progress", "result", "tools"]
+
+
+class ToolError(Exception):
+    """A call failed. `code` says how: denied, not_found, invalid_params and so on."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code, self.message = code, message
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+class _Channel:
+    """Calls on stdout and replies on stdin. A thread that waits reads for all the others."""
+
+    def __init__(self) -> None:
+        self.owner = os.getpid()
+        self.calls = os.dup(1)
+        self.last_id = 0
+        self.arrived: dict[int, dict[str, Any]] = {}
+        self.writing = _thread.allocate_lock()
+        self.guard = _thread.allocate_lock()
+        self.is_read = False
+        self.sleepers: dict[int, _thread.LockType] = {}
+        self.replies = None
+        self.input_line = None
+        if "SUBAGENT_TOOLS" in os.environ:
+            self.replies = open(os.dup(0), "rb")
+            # The input is there before the script starts, unless the script has read it already.
+            if select.select([0], [], [], 0)[0]:
+                self.input_line = self.replies.readline()
+            # The script and its children get a stdin that ends, and that holds no replies.
+            with open(os.memfd_create("input"), "wb") as copy:
+                copy.write(self.input_line or b"")
+                copy.seek(0)
+                os.dup2(copy.fileno(), 0)
+
+    def send(self, method: str, params: Mapping[str, Any], numbered: bool) -> int:
+        with self.writing:
+            self.last_id += 1
+            message: dict[str, Any] = {"rpc": os.environ.get("SUBAGENT_RPC")}
+            if numbered:
+                message["id"] = self.last_id
+            message.update(method=method, params=params)
+            # After a record separator, a call may stand in the middle of a line of other output.
+            line = memoryview(f"\x1e{json.dumps(message, default=_as_path)}\n".encode())
+            while line:
+                line = line[os.write(self.calls, line) :]
+            return self.last_id
+
+    def ask(self, method: str, params: Mapping[str, Any]) -> int:
+        if self.replies is None:
+            raise ToolError("denied", f"this task has no tools; it needs --allow-tool {method}")
+        if os.getpid() != self.owner:
+            raise ToolError("invalid_call", "a forked process cannot call tools; use threads")
+        return self.send(method, params, numbered=True)
+
+    def reply_to(self, number: int) -> dict[str, Any]:
+        while True:
+            with self.guard:
+                if number in self.arrived:
+                    self.wake(None)
+                    return self.arrived.pop(number)
+                reads, self.is_read = not self.is_read, True
+                if not reads:
+                    alarm = self.sleepers[number] = _thread.allocate_lock()
+                    alarm.acquire()
+            if reads:
+                self.read_until(number)
+            else:
+                alarm.acquire()
+
+    def read_until(self, number: int) -> None:
+        try:
+            while number not in self.arrived:
+                line = self.replies.readline() if self.replies else b""
+                if not line:
+                    raise ToolError("cancelled", "the dispatcher has closed the channel")
+                reply = json.loads(line)
+                with self.guard:
+                    self.arrived[reply["id"]] = reply
+                    self.wake(reply["id"])
+        finally:
+            with self.guard:
+                self.is_read = False
+                self.wake(None)
+
+    def wake(self, number: int | None) -> None:
+        """Wakes the thread that waits for `number`, or any, to read, if none is reading."""
+        if number is None and not self.is_read:
+            number = next(iter(self.sleepers), None)
+        if number in self.sleepers:
+            self.sleepers.pop(number).release()
+
+
+def _as_path(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise TypeError(f"a {type(value).__name__} cannot be sent as JSON")
+
+
+def _result_of(reply: dict[str, Any]) -> Any:
+    if "error" in reply:
+        raise ToolError(reply["error"]["code"], reply["error"]["message"])
+    return reply["result"]
+
+
+_channel = _Channel()
+
+
+def call(tool: str, params: Mapping[str, Any] | None = None, /, **named: Any) -> Any:
+    """Calls a tool, and returns its result or raises ToolError."""
+    if params is not None and not hasattr(params, "keys"):
+        raise TypeError(f"give params by name, as in subagent.call({tool!r}, path=...)")
+    return _result_of(_channel.reply_to(_channel.ask(tool, {**(params or {}), **named})))
+
+
+def call_many(calls: Iterable[tuple[str, Mapping[str, Any]]]) -> list[Any]:
+    """Makes the calls at once, and returns their results in order.
+
+    When all have ended, the first that failed raises its ToolError.
+    """
+    numbers = [_channel.ask(tool, dict(params)) for tool, params in calls]
+    return [_result_of(reply) for reply in [_channel.reply_to(number) for number in numbers]]
+
+
+def tools() -> list[dict[str, Any]]:
+    """The name, description and params of each tool that this task may call."""
+    return [] if _channel.replies is None else list(call("tools"))
+
+
+def progress(message: str) -> None:
+    """Tells the caller how the work is going. It is never the result."""
+    _channel.send("progress", {"message": str(message)}, numbered=False)
+
+
+def result(value: Any) -> None:
+    """Prints the result. It does not end the script, and the last one printed counts."""
+    sys.stdout.write(f"\n{json.dumps(value, allow_nan=False, default=_as_path)}\n")
+    sys.stdout.flush()
+
+
+def __getattr__(name: str) -> Any:
+    if name != "input":
+        usage = "input, call(tool, **params), call_many, tools, progress and result"
+        raise AttributeError(f"subagent has no {name!r}; it has {usage}")
+    line = _channel.input_line if _channel.replies else sys.stdin.readline()
+    if not line:
+        raise RuntimeError("the input has been read from stdin already; use only subagent.input")
+    return globals().setdefault(name, json.loads(line))

@@ -1,0 +1,72 @@
+# shellcheck shell=sh
+# What a shell script uses to talk to its dispatcher. It takes descriptors 8 and 9.
+#
+#     . "$SUBAGENT_SH"
+#     found=$(subagent call search "{\"pattern\": $(subagent quote "$1")}")
+#     subagent result "$found"
+
+# Calls must get past a command substitution, and replies must not reach a child's stdin.
+if [ -z "${_subagent_input+set}" ]; then
+    IFS= read -r _subagent_input || :
+    exec 8<&0 9>&1 </dev/null
+fi
+
+subagent() {
+    case ${1-} in
+    input) printf '%s\n' "$_subagent_input" ;;
+    call) _subagent_call "${2:?usage: subagent call TOOL [PARAMS]}" "${3:-"{}"}" ;;
+    tools) if [ -n "${SUBAGENT_TOOLS-}" ]; then _subagent_call tools '{}'; else echo '[]'; fi ;;
+    progress) _subagent_send '' progress "{\"message\":$(_subagent_quote "${2-}")}" ;;
+    result) printf '\n%s\n' "${2:?usage: subagent result JSON}" >&9 ;;
+    quote) _subagent_quote "${2-}" ;;
+    *)
+        echo 'usage: subagent input | call TOOL [PARAMS] | tools | progress TEXT | result JSON | quote TEXT' >&2
+        return 2
+        ;;
+    esac
+}
+
+# Prints TEXT as a JSON string.
+_subagent_quote() {
+    printf '%s\n' "$1" | LC_ALL=C awk '
+        BEGIN {
+            for (code = 1; code < 32; code++) escaped[sprintf("%c", code)] = sprintf("\\u%04x", code)
+            escaped["\""] = "\\\""
+            escaped["\\"] = "\\\\"
+            printf "\""
+        }
+        NR > 1 { printf "\\n" }
+        {
+            for (at = 1; at <= length($0); at++) {
+                byte = substr($0, at, 1)
+                printf "%s", (byte in escaped ? escaped[byte] : byte)
+            }
+        }
+        END { print "\"" }'
+}
+
+# After a record separator, a call may stand in the middle of a line of other output.
+_subagent_send() {
+    printf '\036{"rpc":"%s",%s"method":"%s","params":%s}\n' \
+        "$SUBAGENT_RPC" "$1" "$2" "$(printf '%s' "$3" | tr '\r\n' '  ')" >&9
+}
+
+# Prints the result, or the error on stderr. Background jobs take turns, since they share one pipe.
+_subagent_call() (
+    if [ -z "${SUBAGENT_TOOLS-}" ]; then
+        echo "ToolError: denied: this task has no tools; it needs --allow-tool $1" >&2
+        exit 1
+    fi
+    turn=$TMPDIR/.subagent-turn
+    until mkdir "$turn" 2>/dev/null; do sleep 0.01; done
+    _subagent_send '"id":1,' "$1" "$2"
+    reply=$(head -n 1 <&8)
+    rmdir "$turn"
+    case $reply in
+    '{"id":1,"result":'*) printf '%s\n' "$reply" | sed 's/^{"id":1,"result"://; s/}$//' ;;
+    *)
+        printf '%s\n' "$reply" | sed 's/^.*"error":{"code":"\([a-z_]*\)","message":"\(.*\)"}}$/ToolError: \1: \2/' >&2
+        exit 1
+        ;;
+    esac
+)
