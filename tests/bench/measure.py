@@ -47,6 +47,9 @@ class Workload:
     rounds: int = 5
     # Sampling takes CPU from the contenders, so it is off unless memory is the question.
     watch: Literal["peak", "trend"] | None = None
+    # The one task times itself, which leaves start-up out, and puts `seconds` in its result.
+    times_itself: bool = False
+    unit: Literal["ms", "µs"] = "ms"
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,9 @@ def run_once(contender: Contender, workload: Workload, directory: Path, scratch:
     check_results(lines, workload.tasks, are_outcomes=are_outcomes)
     if code != 0:
         raise RunError(f"exit {code}")
+    if workload.times_itself:
+        value = json.loads(lines[0])
+        seconds = (value["result"] if are_outcomes else value)["seconds"]
     return Run(seconds, samples)
 
 

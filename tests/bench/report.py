@@ -7,6 +7,7 @@ from statistics import median
 from measure import Standing
 from sample import Sample
 
+PER_SECOND = {"ms": 1e3, "µs": 1e6}
 INSTALL = {
     "bwrap": "apt install bubblewrap, or dnf install bubblewrap",
     "jq": "apt install jq, or dnf install jq",
@@ -26,18 +27,18 @@ def print_standings(ours: Standing, peers: list[Standing]) -> None:
 def row(standing: Standing, ours: Standing) -> str:
     if standing.failure is not None:
         return f"FAILED: {standing.failure}"
-    times = milliseconds(standing)
+    times = durations(standing)
     spread = f"({min(times):,.1f} to {max(times):,.1f})"
-    cells = [f"{median(times):>10,.1f} ms", f"{spread:<24}"]
+    cells = [f"{median(times):>10,.1f} {standing.workload.unit}", f"{spread:<24}"]
     if standing is not ours and ours.failure is None:
-        cells.append(f"ratio {median(milliseconds(ours)) / median(times):.2f}")
+        cells.append(f"ratio {median(durations(ours)) / median(times):.2f}")
     if samples := [sample for run in standing.runs for sample in run.samples]:
         cells.append(memory(samples))
     return "  ".join(cells)
 
 
-def milliseconds(standing: Standing) -> list[float]:
-    return [run.seconds * 1000 for run in standing.runs]
+def durations(standing: Standing) -> list[float]:
+    return [run.seconds * PER_SECOND[standing.workload.unit] for run in standing.runs]
 
 
 def memory(samples: list[Sample]) -> str:

@@ -16,6 +16,7 @@ from measure import Contender, Workload
 
 BWRAP = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
 THREAD_POOL = str(Path(__file__).resolve().with_name("thread_pool.py"))
+SLOW_HOST = str(Path(__file__).resolve().with_name("slow_host.py"))
 FLOOD_BYTES = 500_000_000
 
 
@@ -135,6 +136,68 @@ def sleepers(binary: str, directory: Path) -> Workload:
     )
 
 
+def write_timed(path: Path, steps: str, count: int) -> None:
+    """Write a script that prints the mean time of the `step()` that `steps` defines."""
+    path.write_text(TIMED.format(steps=steps, count=count))
+
+
+def call(binary: str, directory: Path) -> Workload:
+    count = 10_000
+    (directory / "small.txt").write_text("one line\n")
+    write_timed(directory / "call.py", READ_FILE, count)
+    write_timed(directory / "echo.py", ECHO, count)
+    grants = ["--allow-tool", "read_file", "--max-calls", str(count + 1)]
+    return Workload(
+        "one call from Python, as the mean of 10,000 in a row",
+        times_itself=True,
+        unit="µs",
+        ours=Contender("read_file", [binary, "run", *grants, "call.py"]),
+        peers=[Contender("JSON echo through cat", ["python3", "echo.py"], needs=["cat"])],
+    )
+
+
+def overlap(binary: str, directory: Path) -> Workload:
+    write_timed(directory / "many.py", PAUSES.format(calls=100), 1)
+    write_timed(directory / "one.py", PAUSES.format(calls=1), 1)
+    host = [sys.executable, SLOW_HOST, binary]
+    return Workload(
+        "overlapping calls of a host tool that waits 100 ms",
+        times_itself=True,
+        ours=Contender("100 calls", [*host, "many.py"]),
+        peers=[Contender("1 call", [*host, "one.py"])],
+        peers_print_outcomes=True,
+    )
+
+
+TIMED = """
+import json, time
+{steps}
+step()  # The first may have a process to start.
+started = time.perf_counter()
+for _ in range({count}):
+    step()
+print(json.dumps(dict(n=0, seconds=(time.perf_counter() - started) / {count})))
+"""
+READ_FILE = r"""
+import subagent
+def step():
+    assert subagent.call("read_file", path="small.txt")["content"] == "one line\n"
+"""
+ECHO = r"""
+import subprocess
+cat = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+def step():
+    call = {"id": 1, "method": "read_file", "params": {"path": "small.txt"}}
+    cat.stdin.write(json.dumps(call).encode() + b"\n")
+    cat.stdin.flush()
+    assert json.loads(cat.stdout.readline())["id"] == 1
+"""
+PAUSES = """
+import subagent
+def step():
+    assert subagent.call_many([("pause", dict())] * {calls}) == [True] * {calls}
+"""
+
 JSON_LINES = repeated('{"level":"info","message":"request served","path":"/items","ms":12}')
 PLAIN_TEXT = repeated("2024-01-01 12:00:00 INFO request served for /items in 12 ms")
 ENDLESS_LINE = f"head -c {FLOOD_BYTES} /dev/zero | tr '\\0' x; echo"
@@ -149,4 +212,6 @@ WORKLOADS: dict[str, Callable[[str, Path], Workload]] = {
     "flood-text": partial(flood, "plain text", PLAIN_TEXT),
     "flood-line": partial(flood, "one line", ENDLESS_LINE),
     "sleepers": sleepers,
+    "call": call,
+    "overlap": overlap,
 }
