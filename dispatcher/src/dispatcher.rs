@@ -39,6 +39,8 @@ pub struct Config {
     pub keep_logs: bool,
     /// Tasks that scripts can call as tools, by name.
     pub tools: BTreeMap<String, Task>,
+    /// Absolute paths that tasks may not read, besides the state and the tools' secret files.
+    pub private_files: Vec<PathBuf>,
     /// How many levels of tasks `spawn` may make.
     pub max_depth: u32,
     /// Makes this process a subreaper, which kills what a dead runner leaves behind. Only for a
@@ -61,6 +63,7 @@ impl Config {
             stats: false,
             keep_logs: false,
             tools: BTreeMap::new(),
+            private_files: Vec::new(),
             max_depth: 1,
             adopt_orphans: false,
         }
@@ -89,7 +92,13 @@ impl Dispatcher {
             "/proc does not list children (CONFIG_PROC_CHILDREN), so no task could be cleaned up"
         );
         let scratch = Scratch::create()?;
-        let policy = Policy::new(scratch.root(), config.state_dir.as_deref());
+        let own = config
+            .tools
+            .values()
+            .flat_map(Task::secret_files)
+            .chain(config.state_dir.clone())
+            .chain(config.private_files.clone());
+        let policy = Policy::new(scratch.root(), &own.collect::<Vec<_>>());
         let planner =
             Arc::new(Planner::new(policy, scratch.path().join("lib"), config.tools.clone())?);
         let pool = Pool::new(config.runner.clone(), scratch, config.adopt_orphans)?;
@@ -146,12 +155,12 @@ impl Dispatcher {
     ) -> Result<Parent> {
         let root =
             Task { script: None, code: Some(String::new()), language: Some(Language::Sh), ..root };
-        Ok(Parent::new(&self.0.planner.plan(root)?, Some(host), most_timeout, at_once))
+        Ok(Parent::of_server(&self.0.planner.plan(root)?, host, most_timeout, at_once))
     }
 
     async fn run_attempts(&self, mut task: Task, cancel: &CancellationToken) -> Outcome {
         let (id, retries) = (task.name(), task.retries.unwrap_or(0));
-        let delay = task.retry_delay.map_or(Duration::from_secs(1), |span| span.0);
+        let delay = task.retry_delay();
         let mut attempts = 0u32;
         let (mut outcome, log) = loop {
             let again = (attempts < retries).then(|| task.clone());
@@ -211,8 +220,8 @@ impl Dispatcher {
         cancel: &CancellationToken,
     ) -> Result<Option<(Outcome, Option<Log>)>> {
         let Shared { config, pool, .. } = &*self.0;
-        let origin = task.origin.clone();
-        let Some(room) = cancel.run_until_cancelled(self.room(origin.as_ref())).await else {
+        let (origin, spare) = (task.origin.clone(), self.levels_below(&task));
+        let Some(room) = cancel.run_until_cancelled(self.room(origin.as_ref(), spare)).await else {
             return Ok(None);
         };
         let (_room, mut slot) = (room?, pool.take()?);
@@ -231,19 +240,29 @@ impl Dispatcher {
         outcome
     }
 
+    /// How long a chain of tasks, each waiting for the next, can hang from this one.
+    fn levels_below(&self, task: &Task) -> u32 {
+        let Config { max_depth, tools, .. } = &self.0.config;
+        let spawns = max_depth.saturating_sub(task.origin.as_ref().map_or(0, Origin::depth));
+        if task.allow_tool.is_empty() { 0 } else { spawns + u32::from(!tools.is_empty()) }
+    }
+
     /// Waits for the task's turn among its parent's children, and then for room in the pool.
     async fn room<'a>(
         &'a self,
         origin: Option<&'a Origin>,
+        spare: u32,
     ) -> Result<[Option<SemaphorePermit<'a>>; 2]> {
         let Some(Origin { parent, is_bound, .. }) = origin else {
-            return Ok([None, Some(self.0.pool.room().await?)]);
+            return Ok([None, Some(self.0.pool.room(spare).await?)]);
         };
-        let turn = if *is_bound { Some(parent.turns.acquire().await?) } else { None };
+        // Only a task's own calls of named tools may all run at once.
+        let takes_turns = *is_bound || origin.is_some_and(|origin| origin.tool_depth() > 1);
+        let turn = if takes_turns { Some(parent.turns.acquire().await?) } else { None };
         tokio::select! {
             biased;
-            room = self.0.pool.room() => Ok([turn, Some(room?)]),
-            spare = parent.spare.acquire() => Ok([turn, Some(spare?)]),
+            room = self.0.pool.room(spare) => Ok([turn, Some(room?)]),
+            room = parent.spare.acquire() => Ok([turn, Some(room?)]),
         }
     }
 

@@ -1,16 +1,16 @@
 //! Keeping the values of secrets out of outcomes and logs.
 
-use std::fmt::Write;
 use std::ops::Range;
 
 use anyhow::{Result, anyhow};
 use regex::bytes::{Regex, RegexBuilder};
+use serde_json::json;
 
-use crate::{Json, text};
+use crate::{Health, Json, text};
 
 const MASKED: &str = "***";
-/// A line of a secret, such as a private key, is masked by itself if it has this many bytes.
-const SHORTEST_LINE: usize = 6;
+/// A line of a secret, or a string in one that is JSON, is masked alone if it has this many bytes.
+const SHORTEST_PART: usize = 6;
 /// The longest spelling of one byte: `\u0041`, escaped twice more.
 const MOST_BYTES_PER_BYTE: usize = 9;
 /// Masking these would turn an unhealthy result into a healthy one.
@@ -21,14 +21,23 @@ const HEALTH_WORDS: [&str; 4] = ["healthy", "severity", "warning", "unknown"];
 pub struct Mask {
     pattern: Option<Regex>,
     longest: usize,
+    /// Secrets that are JSON objects or arrays, as they would stand in a result.
+    documents: Vec<Json>,
 }
 
 impl Mask {
     pub fn new<'a>(secrets: impl Iterator<Item = &'a str>) -> Result<Self> {
-        let lines =
-            |secret: &'a str| secret.lines().map(str::trim).filter(|l| l.len() >= SHORTEST_LINE);
-        let mut secrets: Vec<&str> =
-            secrets.flat_map(|secret| lines(secret).chain([secret])).collect();
+        let whole: Vec<&str> = secrets.collect();
+        let documents = whole.iter().filter(|secret| secret.trim_start().starts_with(['{', '[']));
+        let documents: Vec<Json> = documents.flat_map(|secret| secret.parse()).collect();
+        let values: Vec<String> =
+            documents.iter().flat_map(|document| string_values(document.as_str())).collect();
+        let parts = whole
+            .iter()
+            .flat_map(|secret| secret.lines().map(str::trim))
+            .chain(values.iter().map(String::as_str));
+        let mut secrets: Vec<&str> = parts.filter(|part| part.len() >= SHORTEST_PART).collect();
+        secrets.extend(whole.iter().copied().chain(documents.iter().map(Json::as_str)));
         secrets.retain(|secret| !secret.is_empty());
         // The first alternative that matches wins, and one secret may begin with another.
         secrets.sort_unstable_by_key(|secret| (usize::MAX - secret.len(), *secret));
@@ -42,7 +51,7 @@ impl Mask {
             RegexBuilder::new(&each.join("|")).unicode(false).size_limit(256 << 20).build();
         // The library's message would quote the pattern.
         let pattern = pattern.map_err(|_| anyhow!("the secrets are too long to mask"))?;
-        Ok(Self { pattern: Some(pattern), longest })
+        Ok(Self { pattern: Some(pattern), longest, documents })
     }
 
     pub fn longest_match(&self) -> usize {
@@ -78,30 +87,44 @@ impl Mask {
         else {
             return json;
         };
-        let mut masked = String::with_capacity(json.as_str().len());
-        for token in tokens(json.as_str()) {
-            let is_data = token.starts_with(|c: char| c == '"' || c == '-' || c.is_ascii_digit());
-            if is_data
-                && !HEALTH_WORDS.contains(&token.trim_matches('"'))
-                && pattern.is_match(token.as_bytes())
+        let quoted = |text: &str| serde_json::Value::from(text).to_string();
+        let hide = |text: String, document: &Json| text.replace(document.as_str(), &quoted(MASKED));
+        // Without a string in it, a document could also stand inside a string.
+        let documents = self.documents.iter().filter(|document| document.as_str().contains('"'));
+        let text = documents.fold(json.as_str().to_owned(), hide);
+        let mask = |token: &str| match pattern.find(token.as_bytes()) {
+            Some(_)
+                if token.starts_with('"') && !HEALTH_WORDS.contains(&token.trim_matches('"')) =>
             {
-                let text = serde_json::from_str::<String>(token).map(|text| self.text(&text));
-                let _ = write!(
-                    masked,
-                    "{}",
-                    serde_json::Value::from(text.as_deref().unwrap_or(MASKED))
-                );
-            } else {
-                masked += token;
+                quoted(
+                    serde_json::from_str::<String>(token)
+                        .map(|text| self.text(&text))
+                        .as_deref()
+                        .unwrap_or(MASKED),
+                )
             }
-        }
-        // A secret that is itself JSON can span tokens.
-        let whole = pattern.replace_all(masked.as_bytes(), |found: &regex::bytes::Captures<'_>| {
-            let is_container = matches!(found[0], [b'{' | b'[', ..]);
-            if is_container { format!("\"{MASKED}\"").into_bytes() } else { found[0].to_vec() }
-        });
-        Json::from_compact(whole.into_owned()).unwrap_or_else(|| Json::of(&MASKED))
+            // Digits inside a longer number are chance.
+            Some(found) if found.len() == token.len() && token.parse::<f64>().is_ok() => {
+                quoted(MASKED)
+            }
+            _ => token.to_owned(),
+        };
+        let health = Health::of_result(&json).unwrap_or(Health::Unknown);
+        let masked = Json::from_compact(tokens(&text).map(mask).collect::<String>().into_bytes());
+        masked.filter(|masked| Health::of_result(masked).unwrap_or(Health::Unknown) == health).unwrap_or_else(|| {
+            Json::of(&json!({ "healthy": health == Health::Healthy, "severity": health.to_string(), "summary": MASKED }))
+        })
     }
+}
+
+/// The strings in compact JSON that are not keys.
+fn string_values(json: &str) -> Vec<String> {
+    let tokens: Vec<&str> = tokens(json).collect();
+    tokens
+        .windows(2)
+        .filter(|pair| pair[1] != ":")
+        .flat_map(|pair| serde_json::from_str(pair[0]))
+        .collect()
 }
 
 /// The strings, numbers, literals and punctuation of compact JSON.
@@ -147,13 +170,13 @@ fn spellings(c: char) -> String {
         _ => &itself,
     };
     let by_bytes = utf8(&|byte| format!(r"(?:%|\\{{1,4}}x)(?i:{byte:02x})"));
-    format!(r"(?:\\{{1,7}}{after_backslash}|{itself}|{utf16}|{by_bytes})")
+    let in_form = if c == ' ' { r"|\+" } else { "" };
+    format!(r"(?:\\{{1,7}}{after_backslash}|{itself}|{utf16}|{by_bytes}{in_form})")
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use serde_json::json;
 
     use super::*;
 
@@ -167,6 +190,15 @@ mod tests {
         assert_eq!(
             mask_json("al", r#"{"healthy":false,"a":"pal"}"#),
             r#"{"healthy":false,"a":"p***"}"#
+        );
+        assert_eq!(mask_json("543", "[1954321]"), "[1954321]");
+        assert_eq!(
+            mask_json("{\n \"a\": \"hunter2\"}", r#"["hunter2",{"a":"hunter2"}]"#),
+            r#"["***","***"]"#
+        );
+        assert!(
+            mask_json(r#"{"healthy": false}"#, r#"{"healthy":false}"#)
+                .starts_with(r#"{"healthy":false,"s"#)
         );
         assert_eq!(mask_json("é/x", r#"["\u00E9\/\u0078!"]"#), r#"["***!"]"#);
         assert_eq!(mask_json(r#"{"key":"k"}"#, r#"{"config":{"key":"k"}}"#), r#"{"config":"***"}"#);

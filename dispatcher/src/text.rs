@@ -128,7 +128,10 @@ pub(crate) fn nearest<'a>(
         "network" | "net" => "allow_net",
         _ => &word,
     };
-    let likeness = |candidate: &str| strsim::jaro_winkler(word, candidate);
+    let is_part = |candidate| word == candidate || word.split('_').any(|part| part == candidate);
+    let likeness = |candidate| {
+        strsim::jaro_winkler(word, candidate) + f64::from(u8::from(is_part(candidate))) / 2.0
+    };
     candidates.max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 

@@ -63,7 +63,8 @@ pub fn judge(
     let is_plain_success =
         exited_0 && out.total() > 0 && task.adapter.unwrap_or_default() == Adapter::Json;
     let mut stderr = stderr.finish(!is_plain_success);
-    let cause = stderr.cause.as_deref().filter(|_| config.error_chars > 0);
+    let cause =
+        stderr.cause.as_deref().map(without_scratch_path).filter(|_| config.error_chars > 0);
     let Reading { stdout: Stdout { finding, partial }, exit_is_verdict, complaints } =
         collected.finish(after_exit, &Context { exit, cause, mask, summary_chars: error_chars });
     stderr.complaints.extend(complaints);
@@ -71,10 +72,9 @@ pub fn judge(
     let mut evidence = Evidence { stdout: out, stderr: err, oversized: None };
     let printed = evidence.stdout.total() + evidence.stderr.total();
     let refusals = ending.as_ref().map_or(&[][..], |ending| &ending.refusals);
-    let died_of_call =
-        !exited_0 && stderr.cause.as_ref().is_some_and(|cause| cause.contains("ToolError: denied"));
-    let denial = Denial::find(plan, refusals, &stderr.complaints, exited_0)
-        .or(denied_call.filter(|_| died_of_call));
+    let denial = Denial::find(plan, refusals, &stderr.complaints, exited_0).or_else(|| {
+        denial_of_call(denied_call, &finding, stderr.cause.as_deref().filter(|_| !exited_0))
+    });
     let stop = ending.as_ref().and_then(|ending| ending.stop).or_else(|| {
         exceeded(task, printed, calls)
             .or_else(|| {
@@ -153,9 +153,40 @@ fn accept(finding: &Finding, task: &Task, cause: Option<&str>) -> Result<(Json, 
     }
 }
 
+/// A shell names inline code by the file that held it, which means nothing to the reader.
+fn without_scratch_path(cause: &str) -> &str {
+    let start = cause
+        .find("/code: ")
+        .filter(|&at| cause[..at].contains(subagent_runner::sandbox::SCRATCH_PREFIX));
+    start.map_or(cause, |at| &cause[at + 1..])
+}
+
+/// A script is told of a refused call, and may do without. The refusal counts only if the script
+/// died of it, or went on to call something unhealthy.
+fn denial_of_call(
+    refused: Option<Denial>,
+    finding: &Finding,
+    death: Option<&str>,
+) -> Option<Denial> {
+    let died_of = death.and_then(|cause| Some(cause.split_once("ToolError: denied")?.1));
+    let says_down = matches!(finding, Finding::Result { json, .. } if Health::of_result(json) != Ok(Health::Healthy));
+    // With no tools at all, the helper refuses by itself.
+    let without_tools =
+        died_of.and_then(|why| why.split_once("it needs --allow-tool ")?.1.split(' ').next());
+    let without_tools = without_tools
+        .filter(|tool| tool.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)));
+    let own = without_tools.map(|tool| Denial {
+        what: format!("the tool {tool}"),
+        hint: format!("--allow-tool {tool}"),
+    });
+    refused.filter(|_| died_of.is_some() || says_down).or(own)
+}
+
 fn advice(status: Status, may_await_stdin: bool, cause: Option<&str>) -> Option<String> {
     let advice = match status {
-        Status::NoResult => "print JSON last, or use --adapter text or --adapter exit",
+        Status::NoResult => {
+            "print JSON last, or put --adapter text, exit or nagios before the script"
+        }
         Status::Timeout | Status::Stalled if may_await_stdin => {
             "stdin stays open for replies, so reading it to its end never returns; use subagent.input"
         }
@@ -192,7 +223,7 @@ fn stopped(stop: Stop, task: &Task) -> Problem {
                 format!("no output for {}", span(task.idle_timeout)),
             );
         }
-        Stop::Cancelled => return Problem::new(Status::Cancelled, "cancelled"),
+        Stop::Cancelled => return Problem::new(Status::Cancelled, "stopped on request"),
         Stop::Limit(limit) => limit,
     };
     let error = match limit {

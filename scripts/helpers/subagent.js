@@ -7,9 +7,16 @@
 
 const fs = require("fs");
 
-const hasTools = "SUBAGENT_TOOLS" in process.env;
+const KEY = process.env.SUBAGENT_RPC;
+const PIECE = 4000;
+// Beyond this the dispatcher would wait for its replies to be read, while we waited to write.
+const MOST_BYTES_AHEAD = 2 << 20;
+
+const hasTools = process.env.SUBAGENT_TOOLS === "1";
 const waiting = new Map();
-let lastId = 0;
+const heldBack = [];
+let bytesAhead = 0;
+let lastId = process.pid * 2 ** 30; // No other process of the task has these.
 let inputLine;
 let replies;
 
@@ -35,6 +42,7 @@ function readInputLine(fd) {
 
 /** Moves the replies off stdin, where a child process could read them. */
 function takeReplies() {
+  process.env.SUBAGENT_TOOLS = "taken";
   inputLine = readInputLine(0);
   const fd = fs.openSync("/proc/self/fd/0", "r");
   fs.closeSync(0);
@@ -54,26 +62,51 @@ function takeReplies() {
   });
 }
 
-/** After a record separator, a call may stand in the middle of a line of other output. */
+/**
+ * After a record separator, a call may stand in the middle of a line of other output. A short
+ * write has none inside it, so a long call goes in pieces. Returns the call's size.
+ */
 function send(message) {
-  process.stdout.write(`\x1e${JSON.stringify({ rpc: process.env.SUBAGENT_RPC, ...message })}\n`);
+  const bytes = Buffer.from(JSON.stringify({ rpc: KEY, ...message }));
+  process.stdout._handle?.setBlocking?.(true);
+  for (let start = 0; start < bytes.length; start += PIECE) {
+    const mark = start + PIECE < bytes.length ? "+" : "=";
+    const head = bytes.length > PIECE ? `\x1e{"rpc":"${KEY}"${mark}` : "\x1e";
+    const piece = bytes.subarray(start, start + PIECE);
+    process.stdout.write(Buffer.concat([Buffer.from(head), piece, Buffer.from("\n")]));
+  }
+  return bytes.length;
 }
 
 /** Calls a tool. Resolves to its result, or rejects with a ToolError. */
 async function call(method, params = {}) {
-  if (!hasTools) {
+  if (!("SUBAGENT_TOOLS" in process.env)) {
     throw new ToolError("denied", `this task has no tools; it needs --allow-tool ${method}`);
   }
+  if (!hasTools) throw new ToolError("invalid_call", "a child process cannot call tools");
+  while (bytesAhead > MOST_BYTES_AHEAD) await new Promise((resume) => heldBack.push(resume));
   const id = ++lastId;
-  send({ id, method, params });
+  const size = send({ id, method, params }) + 1024;
+  bytesAhead += size;
   replies.ref();
   const { result, error } = await new Promise((resolve) => waiting.set(id, resolve));
+  bytesAhead -= size;
+  // The last to end lets all go on, so none is left waiting for a reply that will not come.
+  for (const resume of heldBack.splice(0, bytesAhead > 0 ? 1 : Infinity)) resume();
   if (error) throw new ToolError(error.code, error.message);
   return result;
 }
 
 /** Makes `[tool, params]` calls at once. Resolves to their results, in order. */
 const callMany = (calls) => Promise.all(calls.map(([tool, params]) => call(tool, params)));
+
+/** Prints the result. It does not end the script, and the last one printed counts. */
+function result(value) {
+  if (value instanceof Promise) throw new TypeError("await the call before subagent.result");
+  // Otherwise process.exit() would cut a long result short.
+  process.stdout._handle?.setBlocking?.(true);
+  process.stdout.write(`\n${JSON.stringify(value)}\n`);
+}
 
 if (hasTools) takeReplies();
 
@@ -89,7 +122,6 @@ module.exports = {
   /** The name, description and params of each tool that this task may call. */
   tools: async () => (hasTools ? call("tools") : []),
   /** Tells the caller how the work is going. It is never the result. */
-  progress: (message) => send({ method: "progress", params: { message: String(message) } }),
-  /** Prints the result. It does not end the script, and the last one printed counts. */
-  result: (value) => void process.stdout.write(`\n${JSON.stringify(value)}\n`),
+  progress: (message) => void send({ method: "progress", params: { message: String(message) } }),
+  result,
 };

@@ -22,6 +22,11 @@ if TYPE_CHECKING:
 
 __all__ = ["ToolError", "call", "call_many", "input", "progress", "result", "tools"]
 
+_KEY = os.environ.get("SUBAGENT_RPC")
+_PIECE = 4000
+# Beyond these the dispatcher would wait for its replies to be read, while we waited to write.
+_MOST_CALLS_AHEAD, _MOST_BYTES_AHEAD = 1000, 2 << 20
+
 
 class ToolError(Exception):
     """A call failed. `code` says how: denied, not_found, invalid_params and so on."""
@@ -40,7 +45,7 @@ class _Channel:
     def __init__(self) -> None:
         self.owner = os.getpid()
         self.calls = os.dup(1)
-        self.last_id = 0
+        self.last_id = self.owner << 30  # No other process of the task has these.
         self.arrived: dict[int, dict[str, Any]] = {}
         self.writing = _thread.allocate_lock()
         self.guard = _thread.allocate_lock()
@@ -48,35 +53,40 @@ class _Channel:
         self.sleepers: dict[int, _thread.LockType] = {}
         self.replies = None
         self.input_line = None
-        if "SUBAGENT_TOOLS" in os.environ:
+        if os.environ.get("SUBAGENT_TOOLS") == "1":
+            os.environ["SUBAGENT_TOOLS"] = "taken"
             self.replies = open(os.dup(0), "rb")
             # The input is there before the script starts, unless the script has read it already.
             if select.select([0], [], [], 0)[0]:
                 self.input_line = self.replies.readline()
             # The script and its children get a stdin that ends, and that holds no replies.
-            with open(os.memfd_create("input"), "wb") as copy:
+            with open(os.memfd_create("input"), "wb", buffering=0) as copy:
+                # Unbuffered, a write stops short at `max_file` and does not fail.
                 copy.write(self.input_line or b"")
                 copy.seek(0)
                 os.dup2(copy.fileno(), 0)
 
-    def send(self, method: str, params: Mapping[str, Any], numbered: bool) -> int:
+    def send(self, method: str, params: Mapping[str, Any], numbered: bool) -> tuple[int, int]:
+        """Returns the call's id and its size."""
         with self.writing:
             self.last_id += 1
-            message: dict[str, Any] = {"rpc": os.environ.get("SUBAGENT_RPC")}
-            if numbered:
-                message["id"] = self.last_id
-            message.update(method=method, params=params)
+            message: dict[str, Any] = {"rpc": _KEY, "id": self.last_id if numbered else None}
+            text = json.dumps({**message, "method": method, "params": params}, default=_as_path)
             # After a record separator, a call may stand in the middle of a line of other output.
-            line = memoryview(f"\x1e{json.dumps(message, default=_as_path)}\n".encode())
-            while line:
-                line = line[os.write(self.calls, line) :]
-            return self.last_id
+            # A short write has none inside it, so a long call goes in pieces.
+            if len(text) <= _PIECE:
+                os.write(self.calls, f"\x1e{text}\n".encode())
+            else:
+                for start in range(0, len(text), _PIECE):
+                    mark, piece = "+="[start + _PIECE >= len(text)], text[start : start + _PIECE]
+                    os.write(self.calls, f'\x1e{{"rpc":"{_KEY}"{mark}{piece}\n'.encode())
+            return self.last_id, len(text)
 
-    def ask(self, method: str, params: Mapping[str, Any]) -> int:
-        if self.replies is None:
+    def ask(self, method: str, params: Mapping[str, Any]) -> tuple[int, int]:
+        if "SUBAGENT_TOOLS" not in os.environ:
             raise ToolError("denied", f"this task has no tools; it needs --allow-tool {method}")
-        if os.getpid() != self.owner:
-            raise ToolError("invalid_call", "a forked process cannot call tools; use threads")
+        if self.replies is None or os.getpid() != self.owner:
+            raise ToolError("invalid_call", "a child or forked process cannot call; use threads")
         return self.send(method, params, numbered=True)
 
     def reply_to(self, number: int) -> dict[str, Any]:
@@ -136,7 +146,7 @@ def call(tool: str, params: Mapping[str, Any] | None = None, /, **named: Any) ->
     """Calls a tool, and returns its result or raises ToolError."""
     if params is not None and not hasattr(params, "keys"):
         raise TypeError(f"give params by name, as in subagent.call({tool!r}, path=...)")
-    return _result_of(_channel.reply_to(_channel.ask(tool, {**(params or {}), **named})))
+    return _result_of(_channel.reply_to(_channel.ask(tool, {**(params or {}), **named})[0]))
 
 
 def call_many(calls: Iterable[tuple[str, Mapping[str, Any]]]) -> list[Any]:
@@ -144,8 +154,21 @@ def call_many(calls: Iterable[tuple[str, Mapping[str, Any]]]) -> list[Any]:
 
     When all have ended, the first that failed raises its ToolError.
     """
-    numbers = [_channel.ask(tool, dict(params)) for tool, params in calls]
-    return [_result_of(reply) for reply in [_channel.reply_to(number) for number in numbers]]
+    calls = list(calls)
+    if any(hasattr(one, "keys") for one in calls):
+        raise TypeError('give pairs, as in subagent.call_many([("read_file", {"path": "x"})])')
+    sent: list[tuple[int, int]] = []
+    replies: list[dict[str, Any]] = []
+    bytes_ahead = 0
+    for tool, params in calls:
+        while len(sent) - len(replies) >= _MOST_CALLS_AHEAD or bytes_ahead > _MOST_BYTES_AHEAD:
+            number, size = sent[len(replies)]
+            replies.append(_channel.reply_to(number))
+            bytes_ahead -= size
+        sent.append(_channel.ask(tool, dict(params)))
+        bytes_ahead += sent[-1][1]
+    replies += [_channel.reply_to(number) for number, _ in sent[len(replies) :]]
+    return [_result_of(reply) for reply in replies]
 
 
 def tools() -> list[dict[str, Any]]:
@@ -160,6 +183,8 @@ def progress(message: str) -> None:
 
 def result(value: Any) -> None:
     """Prints the result. It does not end the script, and the last one printed counts."""
+    if isinstance(value, str) and value.startswith('{"'):
+        raise TypeError("give subagent.result the value itself, without json.dumps")
     sys.stdout.write(f"\n{json.dumps(value, allow_nan=False, default=_as_path)}\n")
     sys.stdout.flush()
 

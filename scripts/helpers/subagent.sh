@@ -9,6 +9,8 @@
 if [ -z "${_subagent_input+set}" ]; then
     IFS= read -r _subagent_input || :
     exec 8<&0 9>&1 </dev/null
+    _subagent_tools=${SUBAGENT_TOOLS-}
+    [ -z "$_subagent_tools" ] || export SUBAGENT_TOOLS=taken
 fi
 
 subagent() {
@@ -57,13 +59,20 @@ _subagent_call() (
         echo "ToolError: denied: this task has no tools; it needs --allow-tool $1" >&2
         exit 1
     fi
+    if [ "$_subagent_tools" != 1 ]; then
+        echo 'ToolError: invalid_call: a child process cannot call tools' >&2
+        exit 1
+    fi
     turn=$TMPDIR/.subagent-turn
     until mkdir "$turn" 2>/dev/null; do sleep 0.01; done
-    _subagent_send '"id":1,' "$1" "$2"
-    reply=$(head -n 1 <&8)
-    rmdir "$turn"
+    trap 'rmdir "$turn"' EXIT
+    trap 'exit 1' HUP INT TERM
+    # The id is this subshell's pid, so the reply to a call that was given up is passed over.
+    read -r id _ </proc/self/stat
+    _subagent_send "\"id\":$id," "$1" "$2"
+    reply=$(LC_ALL=C sed -n "/^{\"id\":$id,/{p;q;}" <&8)
     case $reply in
-    '{"id":1,"result":'*) printf '%s\n' "$reply" | sed 's/^{"id":1,"result"://; s/}$//' ;;
+    "{\"id\":$id,\"result\":"*) printf '%s\n' "$reply" | LC_ALL=C sed 's/^[^,]*,"result"://; s/}$//' ;;
     *)
         printf '%s\n' "$reply" | sed 's/^.*"error":{"code":"\([a-z_]*\)","message":"\(.*\)"}}$/ToolError: \1: \2/' >&2
         exit 1

@@ -142,3 +142,20 @@ def test_a_mistake_in_the_configuration_is_located(dispatcher):
     dispatcher.write("c.toml", "[defaults]\ntimout = 1")
     message = refusal(dispatcher.call("run", "--config", "c.toml", "--sh", "echo {}"))
     assert "c.toml:2" in message and "`timeout`" in message
+
+
+def test_a_deadline_that_leaves_stdin_unread_is_not_a_success(dispatcher):
+    process = dispatcher.start("batch", "--deadline=100ms", "-")
+    assert '"cancelled"' in process.stdout.read()
+    assert process.wait() == 3
+
+
+def test_a_mistyped_only_is_reported_beside_the_tasks_that_match(dispatcher):
+    script = dispatcher.write("disk.sh", "echo {}")
+    outcomes = dispatcher.batch("--only=disk", "--only=laod", script)
+    assert [(o["id"], o["status"]) for o in outcomes] == [("disk", "ok"), ("laod", "not_started")]
+
+
+def test_words_after_two_dashes_go_before_each_target(dispatcher):
+    script, targets = dispatcher.write("t.sh", 'echo "[$1,$2]"'), dispatcher.write("list", "2\n")
+    assert dispatcher.batch("--each", targets, script, "--", "1")[0]["result"] == [1, 2]

@@ -104,3 +104,27 @@ def test_one_run_at_a_time_has_a_name(dispatcher, halfway):
 def test_retry_unknown_needs_resume(dispatcher):
     done = dispatcher.call("batch", manifest(dispatcher, counted("a")), "--retry-unknown")
     assert "--resume" in refusal(done)
+
+
+def test_a_script_of_the_same_name_and_text_elsewhere_is_other_work(dispatcher):
+    scripts = [dispatcher.write(f"{place}/run.sh", "echo {}") for place in "ab"]
+    for script in scripts:
+        [outcome] = dispatcher.batch("--resume=r", script)
+        assert "resumed" not in outcome
+    assert dispatcher.batch("--resume=r", scripts[0])[0]["resumed"]
+
+
+def test_the_value_of_a_passed_variable_tells_tasks_apart(dispatcher):
+    script = dispatcher.write("run.sh", "echo {}")
+    runs = [dispatcher.batch("--resume=r", "--env=T", script, env={"T": t}) for t in "aba"]
+    assert ["resumed" in outcome for [outcome] in runs] == [False, False, True]
+
+
+def test_editing_an_unknown_task_does_not_run_it_again(dispatcher):
+    script = dispatcher.write("run.sh", "kill -KILL $PPID; sleep 20")
+    assert dispatcher.batch("--resume=r", "--no-sandbox", script)[0]["status"] == "unknown"
+    script.write_text("echo {}")
+    assert dispatcher.batch("--resume=r", script)[0]["status"] == "unknown"
+    assert dispatcher.batch("--resume=r", "--retry-unknown", script)[0]["status"] == "ok"
+    script.write_text("echo []")
+    assert dispatcher.batch("--resume=r", script)[0]["result"] == []

@@ -65,3 +65,9 @@ def test_the_file_stops_growing(dispatcher):
     tasks = [{"language": "sh", "code": LARGE, "max_result": "1K"}] * 20
     assert all(column(dispatcher.batch(tasks=tasks, env=SIZE), "log"))
     assert sum(path.stat().st_size for path in dispatcher.state.glob("state.db*")) < 2 << 20
+
+
+def test_a_log_never_evicts_work_that_nobody_has_seen(dispatcher):
+    dispatcher.batch("--resume=batch", tasks=[answers("a")])
+    log = large_log(dispatcher, env={"DISPATCHER_STATE_SIZE": "1"})
+    assert kept(dispatcher) == {"batch", log}

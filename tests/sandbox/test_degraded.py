@@ -57,7 +57,7 @@ def test_without_pidfd_getfd_there_is_no_false_alarm(box, docker):
 def nested(box, code, *flags, outer=("--allow-write=..", "--allow-net", "--allow-socket=..")):
     """How `code` ends under a dispatcher that is itself a task."""
     inner = [box.binary, "run", *flags, "--python", ATTEMPT.format(f"    {code}")]
-    return result(result(box.run(*outer, *inner)))["ending"]
+    return result(result(box.run("--env=DISPATCHER_LANDLOCK_ABI", *outer, *inner)))["ending"]
 
 
 def test_a_nested_dispatcher_needs_no_grant(box):

@@ -41,7 +41,7 @@ def test_missing_landlock_is_critical(box):
 
 def test_a_missing_broker_is_a_warning(box):
     code = f"{box.binary} doctor >report; echo $?"
-    assert result(box.run("--allow-write=.", "--sh", code)) == 1
+    assert result(box.run("--env=DISPATCHER_LANDLOCK_ABI", "--allow-write=.", "--sh", code)) == 1
     assert re.search("^NO +chmod.*no broker", (box.cwd / "report").read_text(), re.MULTILINE)
 
 

@@ -18,7 +18,7 @@ use crate::output::plain_text;
 /// `None` for an exit code that no plugin may have.
 pub fn result(code: i32, stdout: &[u8], context: &Context<'_>) -> Option<Json> {
     let severity = *["ok", "warning", "critical", "unknown"].get(usize::try_from(code).ok()?)?;
-    let stdout = plain_text(stdout);
+    let stdout = context.mask.text(&plain_text(stdout));
     let stdout = stdout.trim_start_matches(crate::text::BOM).trim_start();
     let (first, rest) = stdout.split_once('\n').unwrap_or((stdout, ""));
     let (summary, perfdata) = first.split_once('|').unwrap_or((first, ""));

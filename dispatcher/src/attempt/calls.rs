@@ -36,6 +36,8 @@ pub struct Calls<'a> {
     /// Each with the memory that it holds.
     waiting: VecDeque<(usize, Work<'a>)>,
     waiting_bytes: usize,
+    /// Of a long call that is still arriving.
+    pieces: Vec<u8>,
     running: FuturesUnordered<Work<'a>>,
     pub count: u64,
     pub last_denial: Option<Denial>,
@@ -44,10 +46,38 @@ pub struct Calls<'a> {
 impl<'a> Calls<'a> {
     pub fn new(caller: &'a Caller<'a>) -> Self {
         let (waiting, running) = Default::default();
-        Self { caller, waiting, waiting_bytes: 0, running, count: 0, last_denial: None }
+        Self {
+            caller,
+            waiting,
+            waiting_bytes: 0,
+            pieces: Vec::new(),
+            running,
+            count: 0,
+            last_denial: None,
+        }
     }
 
+    /// Only a write of up to 4096 bytes is sure to reach a pipe whole, with no other output inside
+    /// it. So the helpers send a longer call in pieces: `{"rpc":"KEY"+PIECE`, with `=` for the last.
     pub fn accept(&mut self, line: &[u8]) {
+        let after_key = line
+            .strip_prefix(br#"{"rpc":""#)
+            .and_then(|rest| rest.strip_prefix(self.caller.plan.rpc_key.as_bytes()));
+        let Some([b'"', mark @ (b'+' | b'='), piece @ .., b'\n']) = after_key else {
+            return self.accept_whole(line);
+        };
+        if self.pieces.len() <= MOST_MESSAGE_BYTES {
+            self.pieces.extend_from_slice(piece);
+        }
+        if *mark == b'=' {
+            match std::mem::take(&mut self.pieces) {
+                whole if whole.len() > MOST_MESSAGE_BYTES => self.refuse_oversized(&whole),
+                whole => self.accept_whole(&whole),
+            }
+        }
+    }
+
+    fn accept_whole(&mut self, line: &[u8]) {
         match serde_json::from_slice::<Call>(line) {
             Ok(call) if call.method == "progress" => {
                 self.caller.progress(call.params.as_ref());
@@ -78,11 +108,18 @@ impl<'a> Calls<'a> {
         self.refuse(start, ToolError::too_large("the call"));
     }
 
-    /// Answers a line that cannot be parsed, under its id if one can be made out.
+    /// Answers a line that is no valid call, under its id if one can be made out.
     fn refuse(&mut self, line: &[u8], error: ToolError) {
         static ID: LazyLock<Regex> =
             LazyLock::new(|| text::pattern(r#"(?-u)["']id["'] *: *(\d+|"[\w.-]*")"#));
-        let id = ID.captures(line).and_then(|found| Json::from_compact(found[1].to_vec()));
+        let id = match str::from_utf8(line).map(str::parse::<Json>) {
+            Ok(Ok(call)) => call
+                .members()
+                .iter()
+                .find(|(name, _)| name == "id")
+                .and_then(|(_, id)| id.get().parse().ok()),
+            _ => ID.captures(line).and_then(|found| Json::from_compact(found[1].to_vec())),
+        };
         self.submit(0, id.or_else(|| Some(Json::of(&()))), async { Err(error) }.boxed());
     }
 

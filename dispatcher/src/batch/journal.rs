@@ -63,7 +63,7 @@ impl Journal {
         let Some((resume, digest)) = resume.filter(|_| !cancel.is_cancelled()) else {
             return Ok(self.dispatcher.run_until(task, &cancel).await);
         };
-        resume.start(digest).await?;
+        resume.start(digest, &task.name()).await?;
         let mut outcome = self.dispatcher.run_until(task, &cancel).await;
         if let Err(why) = resume.finish(digest, &outcome).await {
             outcome.hint.get_or_insert(format!(
@@ -71,14 +71,5 @@ impl Journal {
             ));
         }
         Ok(outcome)
-    }
-
-    /// An outcome that cannot be recorded leaves its task `unknown`, which is the truth for `wait`.
-    pub async fn record(&self, index: usize, outcome: &Outcome) {
-        if let Some(job) = &self.job
-            && let Err(error) = job.record(index, outcome).await
-        {
-            tracing::warn!(%error, id = outcome.id, "cannot record an outcome");
-        }
     }
 }

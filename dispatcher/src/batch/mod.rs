@@ -4,21 +4,23 @@ mod journal;
 mod reorder;
 
 use std::num::NonZeroUsize;
-use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures_util::future::{FutureExt, OptionFuture};
+use futures_util::future::FutureExt;
 use futures_util::stream::{Stream, StreamExt};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::source::Item;
 use crate::state::{Job, Resume};
 use crate::{CancellationToken, Dispatcher, Health, Outcome, Status};
 use journal::Journal;
 use reorder::Reorder;
+
+const DEADLINE_PASSED: &str = "the batch's deadline passed";
 
 /// How a batch is run.
 #[derive(Clone)]
@@ -74,34 +76,44 @@ impl Batch {
     ) -> Result<()> {
         let jobs = at_once(self.jobs);
         let journal = Journal { dispatcher, resume: self.resume.clone(), job: self.job.clone() };
-        let mut deadline = pin!(OptionFuture::from(self.deadline.map(tokio::time::sleep)).fuse());
+        let cutter = Cutter { cancel: self.cancel.clone(), reason: Arc::default() };
+        // On a task of its own, since this loop waits for a slow reader.
+        let _deadline = self.deadline.map(|deadline| {
+            let cutter = cutter.clone();
+            AbortOnDropHandle::new(tokio::spawn(
+                tokio::time::sleep(deadline).map(move |()| cutter.cut_off(DEADLINE_PASSED)),
+            ))
+        });
         let (mut tasks, mut more) = (tasks.enumerate(), true);
         let (mut running, mut reorder) = (JoinSet::new(), Reorder::default());
-        let mut why_cancelled = None;
+        let (mut count, mut any_cancelled) = (0, false);
         while more || !running.is_empty() {
             let (index, mut outcome) = tokio::select! {
                 biased;
-                Some(()) = &mut deadline => {
-                    self.cut_off(&mut why_cancelled, || "the batch's deadline passed".into());
-                    continue;
-                }
                 Some(ended) = running.join_next() => ended.context("a task's supervisor failed")?,
                 item = tasks.next(), if more && running.len() < jobs => {
+                    more = item.is_some();
+                    count += usize::from(more);
                     match item {
                         Some((index, item)) => drop(running.spawn(journal.run(index, item, self.cancel.clone()))),
-                        None => more = false,
+                        // With tasks perhaps unread, the batch must not pass for complete.
+                        None if cutter.reason.get().is_some_and(|why| why == DEADLINE_PASSED) && !any_cancelled && running.is_empty() => {
+                            running.spawn(async move { (count, Outcome::new("stdin", Status::Cancelled)) });
+                        }
+                        None => {}
                     }
                     continue;
                 }
             };
             if outcome.status == Status::Cancelled {
-                outcome.error = why_cancelled.clone().or(outcome.error);
+                any_cancelled = true;
+                outcome.error = cutter.reason.get().cloned().or(outcome.error);
             } else if self.fail_fast && outcome.health() != Health::Healthy {
-                self.cut_off(&mut why_cancelled, || {
-                    format!("cut off after a problem in {}", outcome.id)
-                });
+                cutter.cut_off(&format!("cut off after a problem in {}", outcome.id));
             }
-            journal.record(index, &outcome).await;
+            if let Some(job) = &self.job {
+                job.record(index, &outcome).await;
+            }
             (self.on_end)(&outcome);
 
             let mut due = if self.unordered { Some(outcome) } else { reorder.put(index, outcome) };
@@ -115,10 +127,19 @@ impl Batch {
         }
         Ok(())
     }
+}
 
-    fn cut_off(&self, reason: &mut Option<String>, why: impl FnOnce() -> String) {
+/// Cancels a batch for a reason of its own, which the cancelled tasks then give.
+#[derive(Clone)]
+struct Cutter {
+    cancel: CancellationToken,
+    reason: Arc<OnceLock<String>>,
+}
+
+impl Cutter {
+    fn cut_off(&self, why: &str) {
         if !self.cancel.is_cancelled() {
-            *reason = Some(crate::text::one_line(&why(), crate::outcome::ERROR_CHARS));
+            self.reason.get_or_init(|| crate::text::one_line(why, crate::outcome::ERROR_CHARS));
             self.cancel.cancel();
         }
     }

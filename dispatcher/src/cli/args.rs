@@ -107,6 +107,9 @@ pub struct Batch {
     /// A script, a directory of scripts, a .toml, .json or .jsonl manifest, or - for JSON Lines on stdin
     #[arg(value_name = "SOURCE", required = true)]
     pub sources: Vec<PathBuf>,
+    /// Arguments for every task, before its own
+    #[arg(value_name = "ARG", last = true)]
+    pub args: Vec<OsString>,
     /// Tasks at once [default: the larger of 8 and the number of cores]
     #[arg(short, long, value_name = "N")]
     pub jobs: Option<NonZeroUsize>,
@@ -208,6 +211,11 @@ impl Setup {
         (config.error_chars, config.stats, config.keep_logs) =
             (self.error_chars, self.stats, self.keep_logs);
         (config.tools, config.max_depth) = (defaults.tools(&self.tool)?, self.max_depth.into());
+        // A tool's secret may be written in the configuration itself.
+        let has_secrets = config.tools.values().any(|tool| !tool.secret.is_empty());
+        config
+            .private_files
+            .extend(self.config.iter().filter(|_| has_secrets).flat_map(std::path::absolute));
         Ok(config)
     }
 

@@ -17,7 +17,6 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use nix::sys::signal::Signal;
 use subagent_dispatcher::report::Format;
-use subagent_dispatcher::state::State;
 use subagent_dispatcher::{Config, Health, text};
 use tokio::runtime::Runtime;
 use tracing::level_filters::LevelFilter;
@@ -36,16 +35,25 @@ pub fn main() -> ExitCode {
             return if error.use_stderr() { bad_usage.into() } else { ExitCode::SUCCESS };
         }
     };
-    ExitCode::from(execute(cli.command).unwrap_or_else(|error| {
-        if error
-            .downcast_ref::<io::Error>()
-            .is_some_and(|io| io.kind() == io::ErrorKind::BrokenPipe)
+    ExitCode::from(
+        execute(cli.command).unwrap_or_else(|error| conclude((Health::Unknown, Some(error)))),
+    )
+}
+
+/// Says what went wrong, if anything, and returns the exit code.
+fn conclude((health, failure): (Health, Option<anyhow::Error>)) -> u8 {
+    match failure {
+        Some(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|io| io.kind() == io::ErrorKind::BrokenPipe) =>
         {
             return CLOSED_PIPE;
         }
-        complain(&format!("{error:#}"));
-        bad_usage
-    }))
+        Some(error) => complain(&format!("{error:#}")),
+        None => {}
+    }
+    health.exit_code()
 }
 
 fn execute(command: Command) -> Result<u8> {
@@ -84,10 +92,6 @@ fn format_for_many() -> Format {
 
 fn state_directory() -> Result<PathBuf> {
     config().state_dir.context("there is no home directory; set DISPATCHER_STATE_DIR")
-}
-
-async fn open_state() -> Result<State> {
-    State::open(&state_directory()?).await
 }
 
 fn config() -> Config {

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use subagent_dispatcher::report::{Report, View, read_outcomes};
+use subagent_dispatcher::state::State;
 
 use super::args::{Output, Part};
-use super::{format_for_many, open_state, print_line};
+use super::{conclude, format_for_many, print_line};
 
 pub fn report(mut files: Vec<PathBuf>, output: &Output) -> Result<u8> {
     if files.is_empty() {
@@ -21,38 +22,51 @@ pub fn report(mut files: Vec<PathBuf>, output: &Output) -> Result<u8> {
     for file in &files {
         for (outcome, at) in read_outcomes(file)? {
             report.add(&outcome, at);
+            // Whoever writes to a pipe may be slow, and a file has no such pauses.
+            if file.as_os_str() == "-" && rustix::io::ioctl_fionread(io::stdin()) == Ok(0) {
+                report.flush();
+            }
             if report.is_broken() && output.files.is_empty() {
                 break;
             }
         }
     }
-    Ok(report.finish()?.context("there are no outcomes to report")?.exit_code())
+    Ok(conclude(report.finish().context("there are no outcomes to report")?))
+}
+
+async fn read_state() -> Result<State> {
+    State::open_to_read(&super::state_directory()?).await
 }
 
 pub async fn jobs() -> Result<u8> {
-    open_state().await?.jobs(None).await?.iter().try_for_each(print_line).map(|()| 0)
+    read_state().await?.jobs(None).await?.iter().try_for_each(print_line).map(|()| 0)
 }
 
 pub async fn stop(job: &str, task: Option<&str>) -> Result<u8> {
-    let state = open_state().await?;
+    let state = read_state().await?;
     state.stop(job, task).await?;
     state.jobs(Some(job)).await?.iter().try_for_each(print_line).map(|()| 0)
 }
 
 pub async fn wait(job: &str, output: &Output) -> Result<u8> {
-    let state = open_state().await?;
+    let state = read_state().await?;
     let job = state.wait(job).await?;
     let view = if output.view == View::default() { &job.view } else { &output.view };
     let mut report = Report::new(view, format_for_many(), &output.files)?;
-    state.outcomes(&job, |outcome| report.add(&outcome, job.at)).await?;
-    let worst = report.finish()?.context("the job has expired")?;
-    state.mark_job_fetched(&job).await;
+    state.outcomes(&job, |outcome, at| report.add(&outcome, at)).await?;
+    let ending = report.finish().context("the job has expired")?;
+    if ending.1.is_none() {
+        state.mark_job_fetched(&job).await;
+    }
+    job.error.as_deref().inspect(|error| super::complain(error));
     // The job's own code says more only if it was interrupted, or could not write a file.
-    Ok(job.exit_code.filter(|&code| code > 2).unwrap_or(worst.exit_code()))
+    let own = job.exit_code.filter(|&code| code > 2);
+    let printed = conclude(ending);
+    Ok(own.unwrap_or(printed))
 }
 
 pub async fn logs(name: &str, only: Option<Part>) -> Result<u8> {
-    let log = open_state().await?.log(name).await?;
+    let log = read_state().await?.log(name).await?;
     if only == Some(Part::Result) {
         log.result.as_ref().context("the log holds no oversized result")?;
     }

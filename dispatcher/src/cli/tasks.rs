@@ -5,11 +5,11 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use subagent_dispatcher::report::{Format, Report};
 use subagent_dispatcher::source::{Defaults, Item, Sources, id_of};
-use subagent_dispatcher::state::{Job, Lock, Resume};
+use subagent_dispatcher::state::{Job, Lock, Resume, State};
 use subagent_dispatcher::{Batch, CancellationToken, Dispatcher, Health};
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
@@ -18,7 +18,7 @@ use super::args::{self, Common};
 use super::background::{self, Side};
 use super::interrupt::Interrupt;
 use super::progress::Progress;
-use super::{open_state, print_line, state_directory};
+use super::{conclude, print_line, state_directory};
 
 /// How many outcomes may wait for a slow reader before no more tasks are started.
 const OUTCOMES_QUEUED: usize = 16;
@@ -55,10 +55,10 @@ pub fn run(args: &args::Run) -> Result<u8> {
 }
 
 pub fn batch(args: &args::Batch) -> Result<u8> {
-    let defaults = args.common.setup.defaults()?;
+    let defaults = args.common.setup.defaults()?.with_args(args.args.clone());
     let mut sources = Sources::open(&args.sources, defaults.clone())?;
     args.each.iter().try_for_each(|file| sources.each(file))?;
-    sources.only(&args.only)?;
+    sources.only(&args.only);
     let args::Batch { jobs, unordered, fail_fast, deadline, .. } = *args;
     execute(Work {
         defaults,
@@ -114,7 +114,7 @@ fn supervise(
     let mut tasks = (work.tasks)(batch.cancel.clone());
 
     if launch.is_some() || work.resume.is_some() {
-        let state = runtime.block_on(open_state())?;
+        let state = runtime.block_on(State::open(&state_directory()?))?;
         if let Some((name, retry_unknown)) = work.resume {
             batch.resume =
                 Some(Arc::new(runtime.block_on(Resume::open(&state, name, retry_unknown))?));
@@ -141,18 +141,19 @@ fn supervise(
     let running = runtime.spawn(batch.run(dispatcher.clone(), tasks, sender));
     let report = collect(outcomes, report, &cancel);
     drop(progress);
-    let worst = runtime.block_on(running)?.and_then(|()| report.finish());
+    runtime.block_on(running)??;
+    drop(dispatcher);
+    let ending = report.finish().unwrap_or_else(|| (Health::Unknown, Some(anyhow!(NO_TASKS))));
+    let error = ending.1.as_ref().map(|error| format!("{error:#}"));
     let exit_code = match interrupt.exit_code() {
         // A reader that left once it had every line has cost nothing.
-        Some(code) if code != super::CLOSED_PIPE || worst.is_err() => Ok(code),
-        _ => worst.and_then(|worst| worst.context(NO_TASKS)).map(Health::exit_code),
+        Some(code) if code != super::CLOSED_PIPE || error.is_some() => code,
+        _ => conclude(ending),
     };
-    drop(dispatcher);
     if let Some(job) = job {
-        runtime
-            .block_on(job.finish(*exit_code.as_ref().unwrap_or(&Health::Unknown.exit_code())))?;
+        runtime.block_on(job.finish(exit_code, error))?;
     }
-    exit_code
+    Ok(exit_code)
 }
 
 fn collect(

@@ -113,7 +113,7 @@ impl<'a> Inquiry<'a> {
             _ if !caller_can(AccessFlags::W_OK) => None,
             // In the sandbox, root writes only what an ordinary user with its id could.
             _ if geteuid().is_root() && metadata.uid() != 0 && metadata.mode() & 0o002 == 0 => {
-                Some(refused("write", path, Remedy::NoSandbox))
+                Some(refused("override the owner of", path, Remedy::NoSandbox))
             }
             _ if self.sandbox.can_write(&place) => None,
             _ => Some(refused("write", path, Remedy::Write(place.into()))),

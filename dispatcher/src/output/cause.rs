@@ -201,7 +201,9 @@ impl Reader {
             let uncaught = matches!(function, "<module>" | "_run_module_as_main");
             self.report = Report::Python { uncaught, place: None };
         }
-        let is_library = file.contains("/lib/python") || file.starts_with('<');
+        let is_library = file.contains("/lib/python")
+            || file.ends_with("/lib/subagent.py")
+            || file.starts_with('<');
         if let Report::Python { place, .. } = &mut self.report
             && !is_library
         {
@@ -215,7 +217,13 @@ fn node_header(line: &[u8]) -> Report {
     let digits = line.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
     let file = line[..line.len() - digits].strip_suffix(b":").filter(|_| digits > 0);
     let place = match file {
-        Some(file) if file.starts_with(b"node:") || file.starts_with(b"<") => String::new(),
+        Some(file)
+            if file.starts_with(b"node:")
+                || file.ends_with(b"/lib/subagent.js")
+                || file.starts_with(b"<") =>
+        {
+            String::new()
+        }
         Some(file) if file.ends_with(b"js") || file.ends_with(b"ts") || file == b"undefined" => {
             lossy(line.rsplit(|&byte| byte == b'/').next().unwrap_or(line))
         }

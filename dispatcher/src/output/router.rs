@@ -5,7 +5,6 @@
 
 use memchr::memmem;
 
-use crate::Json;
 use crate::text::BOM;
 
 const SEPARATOR: u8 = 0x1e;
@@ -101,28 +100,41 @@ impl Router {
     /// Ends the current line.
     pub fn finish(&mut self, take: &mut impl FnMut(Routed<'_>)) {
         let line = body(&self.held);
-        let is_call = self.names_key()
-            && match str::from_utf8(line).map(str::parse::<Json>) {
-                Ok(Ok(json)) => json.members().iter().any(|(name, value)| {
-                    name == "rpc" && value.get().trim_matches('"') == self.key
-                }),
-                _ => true,
-            };
+        let is_call = self.names_key();
         take(if is_call { Routed::Call(line) } else { Routed::Data(&self.held) });
         self.held.clear();
         self.rest = Rest::Undecided;
     }
 
-    /// Whether the held line is an object with `"rpc": "KEY"` in it, give or take its quotes.
+    /// Whether the held line is an object with `"rpc": "KEY"` at its top, give or take its quotes.
     fn names_key(&self) -> bool {
         let line = body(&self.held);
         let follows_name = |at: usize| {
             let punctuation =
                 line[..at].iter().rev().take_while(|byte| b"\"': ".contains(byte)).count();
-            line[..at - punctuation].ends_with(b"rpc")
+            let name = line[..at - punctuation].strip_suffix(b"rpc");
+            let before = name.and_then(|name| name.strip_suffix(b"\"").or(name.strip_suffix(b"'")));
+            before.is_some_and(|before| depth(before) == Some(1))
+                && matches!(line.get(at + self.key.len()), Some(b'"' | b'\''))
         };
         line.starts_with(b"{") && memmem::find_iter(line, self.key.as_bytes()).any(follows_name)
     }
+}
+
+/// How many brackets are open at the end of some JSON, which need not be valid. `None` if it ends
+/// inside a string.
+fn depth(json: &[u8]) -> Option<i64> {
+    let (mut depth, mut in_string, mut bytes) = (0, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match (byte, in_string) {
+            (b'\\', true) => _ = bytes.next(),
+            (b'"', _) => in_string = !in_string,
+            (b'{' | b'[', false) => depth += 1,
+            (b'}' | b']', false) => depth -= 1,
+            _ => {}
+        }
+    }
+    (!in_string).then_some(depth)
 }
 
 fn body(line: &[u8]) -> &[u8] {
@@ -144,6 +156,8 @@ mod tests {
         ("{\"rpc\":\"KEY\",\"params\":\"longer than any call may be\"}\n", true),
         ("{\"rpc\":\"other\",\"id\":3}\n", false),
         ("{\"echo\":{\"rpc\":\"KEY\"}}\n", false),
+        ("{\"echo\":{\"rpc\":\"KEY\"},\"pad\":\"longer than any call\"}\n", false),
+        ("{\"v\":\"\\\"rpc\\\": KEY\"}\n", false),
         ("sent {\"rpc\":\"KEY\",\"id\":1}\n", false),
         ("{\"key\":\"KEY\"}\n", false),
         ("{\"result\":\"longer than any call may be, too\"}\n", false),

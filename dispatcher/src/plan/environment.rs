@@ -31,10 +31,7 @@ impl Environment {
     /// Adds a task's `NAME` and `NAME=VALUE` entries. A name that the caller lacks stays unset.
     pub fn with<'a>(&self, entries: impl Iterator<Item = &'a String>) -> Self {
         let mut environment = self.clone();
-        environment.0.extend(entries.filter_map(|entry| match entry.split_once('=') {
-            Some((name, value)) => Some((name.into(), value.into())),
-            None => Some((entry.into(), std::env::var_os(entry)?)),
-        }));
+        environment.0.extend(entries.filter_map(|entry| crate::task::variable(entry)));
         environment
     }
 

@@ -119,9 +119,16 @@ impl Planner {
         secrets.extend(origin.iter().flat_map(|origin| origin.parent.secrets.clone()));
         let (mask, tools) = (self.secrets.mask(&secrets)?, self.tools(&task)?);
         let reach = origin.as_ref().and_then(|origin| origin.reach(&self.policy));
-        let may_read = |script: &Path| reach.as_ref().is_none_or(|reach| reach.can_read(script));
+        // In `/proc`, what we can read says nothing of what the parent could.
+        let may_read = |script: &Path| {
+            reach
+                .as_ref()
+                .is_none_or(|reach| reach.can_read(script) && !script.starts_with("/proc"))
+        };
         let invocation =
             Invocation::of(&task, &cwd, &self.programs.lookup(&environment, &cwd), may_read)?;
+        let places: Vec<&Path> = invocation.script.as_deref().into_iter().chain([&*cwd]).collect();
+        origin.iter().try_for_each(|origin| origin.check_out_of_reach(&task, &places))?;
         if let Some(directory) = &invocation.program.path_prefix {
             environment.prepend_path("PATH", directory);
         }
@@ -155,13 +162,12 @@ impl Planner {
     }
 
     fn tools(&self, task: &Task) -> Result<BTreeSet<String>> {
-        let parent =
-            task.origin.as_ref().filter(|origin| origin.is_bound).map(|origin| &origin.parent);
+        let origin = task.origin.as_ref().filter(|origin| origin.is_bound);
         let catalogue = Catalogue {
             named: &self.named_tools,
-            host: parent.and_then(|parent| parent.host.as_deref()),
+            host: origin.and_then(|origin| origin.parent.host.as_deref()),
         };
-        catalogue.grant(&task.allow_tool, parent.map(|parent| parent.tools()).as_ref())
+        catalogue.grant(&task.allow_tool, origin.map(|origin| &origin.tools))
     }
 
     fn confine(&self, plan: &Plan, reach: Option<&Reach<'_>>) -> Result<Sandbox> {
@@ -203,11 +209,6 @@ impl Planner {
 }
 
 impl Plan {
-    /// How many tasks stand above it.
-    pub fn depth(&self) -> u32 {
-        self.task.origin.as_ref().map_or(0, |origin| origin.parent.depth)
-    }
-
     /// The parent agent that it works for.
     pub fn host(&self) -> Option<&Host> {
         self.task.origin.as_ref()?.parent.host.as_deref()

@@ -30,11 +30,45 @@ pub struct Origin {
     pub(crate) is_bound: bool,
     /// Whether it asked to read less than its parent does.
     narrows_reading: bool,
+    /// What its parent could pass on when it arrived.
+    pub(super) tools: BTreeSet<String>,
 }
 
 impl Origin {
     pub(crate) fn tool_of(parent: Arc<Parent>) -> Self {
-        Self { parent, is_bound: false, narrows_reading: false }
+        Self { parent, is_bound: false, narrows_reading: false, tools: BTreeSet::new() }
+    }
+
+    /// How many times `spawn` was used on the way here.
+    pub(crate) fn depth(&self) -> u32 {
+        self.parent.depth + u32::from(self.is_bound && self.parent.tmpdir.is_some())
+    }
+
+    /// How many named tools were called on the way here.
+    pub(crate) fn tool_depth(&self) -> u32 {
+        self.parent.tool_depth + u32::from(!self.is_bound)
+    }
+
+    /// A named tool has powers that its caller lacks, so the caller must not be able to supply its
+    /// code, nor a module that it would import.
+    pub(super) fn check_out_of_reach(&self, tool: &Task, places: &[&Path]) -> Result<()> {
+        let has_paths = [&tool.allow_read, &tool.allow_write, &tool.allow_socket]
+            .iter()
+            .any(|paths| !paths.is_empty());
+        let has_more = !(tool.secret.is_empty()
+            && tool.env.is_empty()
+            && tool.allow_net.is_empty()
+            && tool.allow_tool.is_empty());
+        let has_powers = !self.is_bound && (has_paths || has_more || tool.sandbox == Some(false));
+        let writable =
+            self.parent.grants.iter().filter(|_| has_powers).flat_map(|grants| &grants.write);
+        match writable.into_iter().find(|root| places.iter().any(|place| place.starts_with(root))) {
+            Some(root) => bail!(
+                "the caller may write {}, which holds the tool's script or `cwd`",
+                root.display()
+            ),
+            None => Ok(()),
+        }
     }
 }
 
@@ -50,10 +84,10 @@ pub struct Parent {
     /// Its secrets, which its children are not given, and which their logs must not hold either.
     pub(super) secrets: Vec<String>,
     pub(super) host: Option<Arc<Host>>,
-    /// Of its children.
-    pub(super) depth: u32,
+    depth: u32,
+    tool_depth: u32,
     pub turns: Semaphore,
-    /// Lets one child run when the pool is full, perhaps of tasks that wait for theirs.
+    /// Room in the pool that the parent holds for one child, so that they cannot deadlock.
     pub spare: Semaphore,
 }
 
@@ -62,19 +96,24 @@ impl Parent {
         let host = plan.task.origin.as_ref().and_then(|origin| origin.parent.host.clone());
         Self {
             tmpdir: Some(slot.join(tmpdir::NAME)),
-            depth: plan.depth() + 1,
+            depth: plan.task.origin.as_ref().map_or(0, Origin::depth),
+            tool_depth: plan.task.origin.as_ref().map_or(0, Origin::tool_depth),
             spare: Semaphore::new(1),
             ..Self::new(plan, host, plan.task.limits().timeout, FAN_OUT)
         }
     }
 
-    /// `plan` is that of a task that is never run, and stands for the server.
-    pub fn new(
-        plan: &Plan,
-        host: Option<Arc<Host>>,
-        most_timeout: Duration,
-        at_once: usize,
-    ) -> Self {
+    /// `plan` is that of a task that is never run. Its flags are defaults too, and not only bounds.
+    pub fn of_server(plan: &Plan, host: Arc<Host>, most_timeout: Duration, at_once: usize) -> Self {
+        let (parent, Task { input, adapter, schema, retries, retry_delay, .. }) =
+            (Self::new(plan, Some(host), most_timeout, at_once), plan.task.clone());
+        Self {
+            task: Task { input, adapter, schema, retries, retry_delay, ..parent.task },
+            ..parent
+        }
+    }
+
+    fn new(plan: &Plan, host: Option<Arc<Host>>, most_timeout: Duration, at_once: usize) -> Self {
         let Task { timeout, grace, idle_timeout, memory, cpu_time, processes, .. } = plan.task;
         let Task { max_output, max_file, max_result, max_calls, read, sandbox, .. } = plan.task;
         let task = Task {
@@ -106,15 +145,19 @@ impl Parent {
             secrets: plan.secrets.clone(),
             host,
             depth: 0,
+            tool_depth: 0,
             turns: Semaphore::new(at_once.min(Semaphore::MAX_PERMITS)),
             spare: Semaphore::new(0),
         }
     }
 
     /// The tools that it can pass on. A server's include those that its host has registered.
-    pub fn tools(&self) -> BTreeSet<String> {
-        let registered =
-            self.host.iter().filter(|_| self.depth == 0).flat_map(|host| host.tools().into_keys());
+    fn tools(&self) -> BTreeSet<String> {
+        let registered = self
+            .host
+            .iter()
+            .filter(|_| self.tmpdir.is_none())
+            .flat_map(|host| host.tools().into_keys());
         self.tools.iter().cloned().chain(registered).collect()
     }
 
@@ -176,7 +219,12 @@ impl Parent {
         if let Some(field) = self.first_excess(&child) {
             bail!("`{field}` asks for more than the caller has");
         }
-        child.origin = Some(Origin { parent: Arc::clone(self), is_bound: true, narrows_reading });
+        child.origin = Some(Origin {
+            parent: Arc::clone(self),
+            is_bound: true,
+            narrows_reading,
+            tools: self.tools(),
+        });
         Ok(child)
     }
 
@@ -192,7 +240,17 @@ impl Parent {
             Network::Open => network != Network::Open,
             Network::Only(list) => !list.iter().all(|destination| network.covers(destination)),
         };
+        // A spawned task ends with its parent. Nothing but this ends the attempts of a served one.
+        let all_attempts =
+            (theirs.timeout + child.retry_delay()).saturating_mul(child.retries.unwrap_or(0));
         let excesses = [
+            (
+                "retries",
+                self.tmpdir.is_none()
+                    && child.retries > parent.retries
+                    && all_attempts.saturating_add(theirs.timeout) > self.most_timeout
+                    && !all_attempts.is_zero(),
+            ),
             ("timeout", theirs.timeout > self.most_timeout),
             ("grace", theirs.grace > ours.grace),
             ("idle_timeout", longer(child.idle_timeout, parent.idle_timeout)),
@@ -337,6 +395,7 @@ mod tests {
             secrets: Vec::new(),
             host: None,
             depth: 1,
+            tool_depth: 0,
             turns: Semaphore::new(1),
             spare: Semaphore::new(1),
         })

@@ -29,6 +29,9 @@ const PYTHON_LOADER: &str =
 const NODE_LOADER: &str =
     "(0,eval)(fs.readFileSync(process.argv[1],'utf8')+'\\n//# sourceURL=code.js')";
 
+/// A script has no `await` at its top level, but code for the helper is written with it.
+const NODE_ASYNC_LOADER: &str = "(0,eval)('(async()=>{'+fs.readFileSync(process.argv[1],'utf8')+'\\n})()\\n//# sourceURL=code.js')";
+
 /// The name, in a slot's directory, of the file that holds inline code.
 pub const CODE_FILE: &str = "code";
 
@@ -55,6 +58,9 @@ impl Invocation {
             let leading: &[&str] = match language {
                 Language::Python => &["-c", PYTHON_LOADER],
                 Language::Sh => &[],
+                Language::Node if task.code.iter().any(|code| code.contains("await")) => {
+                    &["-e", NODE_ASYNC_LOADER]
+                }
                 Language::Node => &["-e", NODE_LOADER],
             };
             let program = lookup.interpreter(language).map_err(missing_interpreter)?;

@@ -30,6 +30,7 @@ const DISCARD_PATIENCE: Duration = Duration::from_secs(3);
 pub struct Pool {
     runner: PathBuf,
     idle: Mutex<Vec<Slot>>,
+    slots: u32,
     room: Semaphore,
     started: AtomicU64,
     script_descriptors: u64,
@@ -49,6 +50,7 @@ impl Pool {
         Ok(Self {
             runner,
             idle: Mutex::default(),
+            slots: slots as u32,
             room: Semaphore::new(slots as usize),
             started: AtomicU64::new(0),
             script_descriptors,
@@ -57,9 +59,9 @@ impl Pool {
         })
     }
 
-    /// Waits until one more task may run.
-    pub async fn room(&self) -> Result<SemaphorePermit<'_>> {
-        Ok(self.room.acquire().await?)
+    /// Waits until there is room for a task, and for `spare` more that it may need in order to end.
+    pub async fn room(&self, spare: u32) -> Result<SemaphorePermit<'_>> {
+        Ok(self.room.acquire_many(spare.saturating_add(1).min(self.slots)).await?)
     }
 
     /// A runner for one task. A new one starts up while the caller goes on.

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -92,6 +92,9 @@ fn put_in_place(mut draft: File, path: &Path) -> io::Result<()> {
         .permissions(fs::Permissions::from_mode(0o666))
         .tempfile_in(path.parent().unwrap_or(&path))?;
     if let Ok(old) = path.metadata() {
+        // Its reader may depend on the group. Only root can always keep both.
+        let _ = fchown(new.as_file(), None, Some(old.gid()))
+            .and_then(|()| fchown(new.as_file(), Some(old.uid()), None));
         new.as_file().set_permissions(old.permissions())?;
     }
     io::copy(&mut draft, new.as_file_mut())?;

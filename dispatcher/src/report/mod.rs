@@ -11,8 +11,9 @@ mod prometheus;
 mod read;
 mod table;
 mod tap;
+mod terminal;
 
-use std::io::{self, BufWriter, Stdout, Write};
+use std::io::{self, BufWriter, Write};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
@@ -113,7 +114,7 @@ impl Tally {
 
 /// Writes each outcome to stdout and to any files.
 pub struct Report {
-    stdout: BufWriter<Stdout>,
+    stdout: BufWriter<Box<dyn Write>>,
     writer: Box<dyn Writer>,
     only_problems: bool,
     files: Vec<(ReportFile, Box<dyn Writer>)>,
@@ -127,7 +128,7 @@ impl Report {
     pub fn new(view: &View, default: Format, files: &[Destination]) -> Result<Self> {
         let open = |to: &Destination| Ok((ReportFile::create(&to.path)?, to.format.writer(false)));
         Ok(Self {
-            stdout: BufWriter::with_capacity(64 << 10, io::stdout()),
+            stdout: BufWriter::with_capacity(64 << 10, terminal::stdout()),
             writer: if view.raw {
                 Box::new(jsonl::Raw)
             } else {
@@ -173,10 +174,10 @@ impl Report {
         self.failure = self.failure.take().or(done.err());
     }
 
-    /// Ends every format, puts the files in place, and returns the worst health. With no outcomes
-    /// at all it writes nothing, so that no file says that all is well.
-    pub fn finish(mut self) -> Result<Option<Health>> {
-        let Some(worst) = self.tally.worst() else { return Ok(None) };
+    /// Ends every format, and puts the files in place. Returns the worst health, and the first
+    /// failure to write. With no outcomes it writes nothing, so that no file says that all is well.
+    pub fn finish(mut self) -> Option<(Health, Option<anyhow::Error>)> {
+        let worst = self.tally.worst()?;
         for (mut file, mut writer) in std::mem::take(&mut self.files) {
             file.write(|out| writer.finish(&self.tally, out));
             self.note(file.commit());
@@ -186,7 +187,10 @@ impl Report {
             self.note(written.context("cannot write to stdout"));
         }
         self.flush();
-        self.failure.map_or(Ok(Some(worst)), Err)
+        Some((
+            if self.failure.is_some() { worst.max(Health::Unknown) } else { worst },
+            self.failure,
+        ))
     }
 }
 
@@ -215,5 +219,5 @@ fn summary(outcome: &Outcome) -> String {
             line
         }
     };
-    text::one_line(&line, 500)
+    text::one_line(&crate::output::plain_text(line.as_bytes()), 500)
 }

@@ -1,7 +1,7 @@
 //! Reading outcome lines back.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -20,15 +20,22 @@ pub fn read_outcomes(path: &Path) -> Result<impl Iterator<Item = (Outcome, Syste
         let modified = file.metadata()?.modified()?;
         (path.display().to_string(), Box::new(BufReader::new(file)), modified)
     };
-    Ok(text::lines(reader).map(move |(number, line)| {
-        let outcome =
-            line.and_then(|line| Ok(serde_json::from_str(&line)?)).unwrap_or_else(|why| {
-                Outcome::because(
-                    &format!("{name}:{number}"),
-                    Status::Unknown,
-                    format!("not an outcome: {why}"),
-                )
-            });
-        (outcome, at)
+    // The `json` format is the same lines, between brackets and with commas.
+    let mut lines = text::lines(reader)
+        .filter(|(_, line)| !matches!(line.as_deref(), Ok("[" | "]")))
+        .peekable();
+    // An empty file is what a batch leaves that was killed early.
+    let is_empty = lines.peek().is_none() && name != "stdin";
+    let lines = lines.chain(is_empty.then(|| (1, Err(io::Error::other("the file is empty")))));
+    Ok(lines.map(move |(number, line)| {
+        let outcome = line.and_then(|line| Ok(serde_json::from_str(line.trim_end_matches(','))?));
+        let damaged = |why| {
+            Outcome::because(
+                &format!("{name}:{number}"),
+                Status::Unknown,
+                format!("not an outcome: {why}"),
+            )
+        };
+        (outcome.unwrap_or_else(damaged), at)
     }))
 }

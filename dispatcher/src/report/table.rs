@@ -1,6 +1,6 @@
 //! A table for people, in colour on a terminal that allows it.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::time::SystemTime;
 
 use console::{Alignment, Style, Term, measure_text_width, pad_str, truncate_str};
@@ -28,7 +28,15 @@ impl Table {
     pub fn new(on_stdout: bool) -> Self {
         let width =
             Term::stdout().size_checked().filter(|_| on_stdout).map(|(_, columns)| columns.into());
-        Self { rows: Vec::new(), coloured: on_stdout && console::colors_enabled(), width }
+        let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+        Self {
+            rows: Vec::new(),
+            coloured: on_stdout
+                && io::stdout().is_terminal()
+                && !is_set("NO_COLOR")
+                && std::env::var_os("TERM").is_none_or(|term| term != "dumb"),
+            width,
+        }
     }
 
     fn paint(&self, health: Health, text: String) -> String {

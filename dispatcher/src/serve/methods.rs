@@ -1,6 +1,7 @@
 //! What each method of `serve` does.
 
 use std::collections::HashMap;
+use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 
 use futures_util::future::{BoxFuture, FutureExt, ready};
@@ -11,6 +12,7 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 
+use super::MOST_REQUESTS;
 use super::message::Fault;
 use crate::plan::Parent;
 use crate::report::View;
@@ -32,6 +34,7 @@ pub struct Server {
     unfinished: Mutex<HashMap<String, (CancellationToken, usize)>>,
     cancel: CancellationToken,
     work: TaskTracker,
+    jobs: Option<NonZeroUsize>,
 }
 
 fn parse<T: DeserializeOwned>(params: &Json) -> Result<T, Fault> {
@@ -45,9 +48,10 @@ impl Server {
         host: Arc<Host>,
         cancel: CancellationToken,
         work: TaskTracker,
+        jobs: Option<NonZeroUsize>,
     ) -> Self {
         let (ids, unfinished) = Default::default();
-        Self { dispatcher, parent: Arc::new(parent), host, ids, unfinished, cancel, work }
+        Self { dispatcher, parent: Arc::new(parent), host, ids, unfinished, cancel, work, jobs }
     }
 
     pub fn begin(self: &Arc<Self>, method: &str, params: &Json) -> Result<Answering, Fault> {
@@ -98,8 +102,10 @@ impl Server {
             background: bool,
         }
         let Params { tasks, background } = parse(params)?;
-        if tasks.is_empty() {
-            return Err(Fault::params("there are no tasks to run"));
+        if !(1..=MOST_REQUESTS).contains(&tasks.len()) {
+            return Err(Fault::params(format!(
+                "a batch with no tasks, or over {MOST_REQUESTS}, cannot run"
+            )));
         }
         let (items, server) =
             (tasks.iter().map(|task| self.admit(task.as_str())).collect(), Arc::clone(self));
@@ -139,7 +145,7 @@ impl Server {
     ) -> Result<(), Fault> {
         let server = Arc::clone(self);
         let batch = Batch {
-            jobs: std::num::NonZeroUsize::new(items.len()),
+            jobs: self.jobs,
             cancel: if batch.job.is_some() { batch.cancel } else { self.cancel.child_token() },
             on_end: Arc::new(move |outcome| server.release(outcome)),
             ..batch
@@ -178,7 +184,7 @@ impl Server {
                 .is_ok()
             {
                 // Unrecorded, the job reads as unknown, and its outcomes are still there.
-                let _ = job.finish(worst.exit_code()).await;
+                let _ = job.finish(worst.exit_code(), None).await;
             }
         });
         Ok(started)
@@ -204,7 +210,7 @@ impl Server {
             let finished = server.cancel.run_until_cancelled(state.wait(&job)).await;
             let (job, mut outcomes) =
                 (anyhow::Context::context(finished, "cancelled")??, Vec::new());
-            state.outcomes(&job, |outcome| outcomes.push(outcome)).await?;
+            state.outcomes(&job, |outcome, _| outcomes.push(outcome)).await?;
             state.mark_job_fetched(&job).await;
             Ok(Json::of(&outcomes))
         };

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::future::FutureExt;
 use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 
@@ -58,6 +59,7 @@ impl Service {
             Arc::clone(&host),
             self.cancel.clone(),
             work.clone(),
+            self.jobs,
         ));
 
         while let Some(Some((_, line))) = self.cancel.run_until_cancelled(lines.recv()).await {
@@ -67,18 +69,21 @@ impl Service {
                     continue;
                 }
                 Incoming::Invalid { id, fault } => (Some(id), Err(fault)),
-                Incoming::Request { id, .. } if work.len() >= MOST_REQUESTS => {
+                Incoming::Request { id, method, .. }
+                    if work.len() >= MOST_REQUESTS && method != "cancel" =>
+                {
                     (id, Err(Fault::busy(MOST_REQUESTS)))
                 }
                 // What a request changes is in place before the next is read.
                 Incoming::Request { id, method, params } => (id, server.begin(&method, &params)),
             };
-            match answer {
-                Ok(answering) => {
-                    let outgoing = outgoing.clone();
-                    work.spawn(async move { respond(&outgoing, id, answering.await).await });
-                }
-                Err(fault) => respond(&outgoing, id, Err(fault)).await,
+            let outgoing = outgoing.clone();
+            let mut responding =
+                async move { respond(&outgoing, id, async { answer?.await }.await).await }.boxed();
+            // Spawned tasks start in no fixed order, so a request takes its place in the queue now.
+            // This loop never waits for a host that is not reading: it must still hear of the end.
+            if (&mut responding).now_or_never().is_none() && work.len() < 2 * MOST_REQUESTS {
+                work.spawn(responding);
             }
         }
         self.cancel.cancel();

@@ -58,7 +58,7 @@ impl<Text: AsRef<str>> Entry<Text> {
         }
         // Serde would take an array as the fields in order.
         if !json.trim_start().starts_with('{') {
-            return Err(self.fault(format!("expected an object, not {}", text::one_line(json, 40))));
+            return Err(self.fault("expected an object, in braces".into()));
         }
         serde_json::from_str(json).map_err(|error| {
             let tracked =

@@ -12,12 +12,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use futures_util::future::ready;
 use futures_util::stream::{self as streams, BoxStream, StreamExt};
-use globset::{Glob, GlobSet};
+use globset::{Glob, GlobMatcher};
 
 use crate::task::resolve_path;
-use crate::{CancellationToken, NetGrant, Outcome, Task, text};
+use crate::{CancellationToken, NetGrant, Outcome, Status, Task, text};
 pub(crate) use entry::parse_object;
 pub(crate) use ids::Ids;
 use manifest::Manifest;
@@ -74,6 +73,13 @@ impl Defaults {
         Ok(tools)
     }
 
+    /// Gives every task these arguments, before its own.
+    #[must_use]
+    pub fn with_args(mut self, args: Vec<std::ffi::OsString>) -> Self {
+        self.flags.args = args;
+        self
+    }
+
     /// Fills in a task that is in no manifest.
     pub fn apply(&self, task: Task) -> Task {
         task.over(&self.flags).over(&self.config)
@@ -104,7 +110,7 @@ pub struct Sources {
     defaults: Arc<Defaults>,
     ids: Ids,
     targets: Option<Arc<[String]>>,
-    only: Option<GlobSet>,
+    only: Vec<GlobMatcher>,
 }
 
 impl Sources {
@@ -115,7 +121,7 @@ impl Sources {
             defaults: defaults.into(),
             ids: Ids::default(),
             targets: None,
-            only: None,
+            only: Vec::new(),
         };
         for path in paths {
             let source = if path == Path::new("-") {
@@ -154,9 +160,8 @@ impl Sources {
     }
 
     /// Leaves out the tasks whose ids match none of the globs, if there are any.
-    pub fn only(&mut self, globs: &[Glob]) -> Result<()> {
-        self.only = (!globs.is_empty()).then(|| GlobSet::new(globs)).transpose()?;
-        Ok(())
+    pub fn only(&mut self, globs: &[Glob]) {
+        self.only = globs.iter().map(Glob::compile_matcher).collect();
     }
 
     /// How many tasks there are, if that is known before they have been read.
@@ -166,7 +171,7 @@ impl Sources {
             Source::Manifest(manifest) => Some(manifest.count()),
             Source::Stdin => None,
         });
-        let tasks = counts.sum::<Option<usize>>().filter(|_| self.only.is_none())?;
+        let tasks = counts.sum::<Option<usize>>().filter(|_| self.only.is_empty())?;
         Some(tasks * self.targets.as_ref().map_or(1, |targets| targets.len()))
     }
 
@@ -189,15 +194,39 @@ impl Sources {
             }
             None => items.boxed(),
         };
-        let is_wanted = move |item: &Item| match (item, &only) {
-            (Ok(task), Some(only)) => only.is_match(task.name()),
-            _ => true,
-        };
-        items
-            .map(move |item| item.map(|task| ids.assign(task)))
-            .filter(move |item| ready(is_wanted(item)))
-            .boxed()
+        let items = items.map(move |item| item.map(|task| ids.assign(task))).boxed();
+        if only.is_empty() { items } else { matching(items, only) }
     }
+}
+
+/// A glob that matches nothing, beside others that do, is an outcome: it may be a mistyped check.
+fn matching(items: BoxStream<'static, Item>, globs: Vec<GlobMatcher>) -> BoxStream<'static, Item> {
+    let mut globs: Vec<_> = globs.into_iter().map(|glob| (glob, false)).collect();
+    let items = items.map(Some).chain(streams::iter([None])).flat_map(move |item| {
+        streams::iter(match item {
+            Some(Ok(task)) => {
+                let matches = globs.iter_mut().filter(|(glob, _)| glob.is_match(task.name()));
+                Vec::from_iter(
+                    (matches.map(|(_, was_used)| *was_used = true).count() > 0).then_some(Ok(task)),
+                )
+            }
+            Some(refused) => vec![refused],
+            None if globs.iter().all(|(_, was_used)| !was_used) => Vec::new(),
+            None => {
+                let unused = globs
+                    .iter()
+                    .filter(|(_, was_used)| !was_used)
+                    .map(|(glob, _)| glob.glob().glob());
+                unused
+                    .map(|glob| {
+                        Err(Outcome::because(glob, Status::NotStarted, "--only matches no task")
+                            .into())
+                    })
+                    .collect()
+            }
+        })
+    });
+    items.boxed()
 }
 
 fn for_each_target(item: Item, targets: Arc<[String]>) -> BoxStream<'static, Item> {

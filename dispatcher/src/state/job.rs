@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::Write;
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use rusqlite::Connection;
@@ -12,12 +12,13 @@ use tokio::io::{AsyncBufReadExt, BufReader, Interest};
 use tokio::net::unix::pipe;
 
 use super::presence::{self, Presence};
-use super::{Kind, State, find_record, new_name, time_of, touch_record};
+use super::{Kind, State, find_record, new_name, now, time_of, touch_record};
 use crate::report::View;
-use crate::{CancellationToken, Outcome, Status, lock};
+use crate::{CancellationToken, Json, Outcome, Status, lock};
 
 /// The request that stops a whole job. Any other is the position of a task.
 const STOP_ALL: &str = "all";
+const DISK_PATIENCE: Duration = Duration::from_secs(600);
 
 /// A job, as the process that runs it holds it.
 pub struct Job {
@@ -26,6 +27,8 @@ pub struct Job {
     name: String,
     cancel: CancellationToken,
     tasks: Arc<Mutex<HashMap<usize, CancellationToken>>>,
+    /// Outcomes that could not be written when they came.
+    unrecorded: Mutex<Vec<(usize, String)>>,
     listener: tokio::task::JoinHandle<()>,
     _presence: Presence,
 }
@@ -68,8 +71,8 @@ pub struct FinishedJob {
     pub view: View,
     /// What that command exited with, unless it was killed.
     pub exit_code: Option<u8>,
-    /// When it ended or, if it was killed, when it started.
-    pub at: SystemTime,
+    /// What that command would have said on stderr.
+    pub error: Option<String>,
 }
 
 impl Job {
@@ -109,7 +112,16 @@ impl Job {
                 }
             }
         });
-        Ok(Self { state: state.clone(), key, name, cancel, tasks, listener, _presence: presence })
+        Ok(Self {
+            state: state.clone(),
+            key,
+            name,
+            cancel,
+            tasks,
+            unrecorded: Mutex::default(),
+            listener,
+            _presence: presence,
+        })
     }
 
     /// The name that `wait` and `stop` take.
@@ -128,25 +140,35 @@ impl Job {
         self.update(position, None).await.map(|()| cancel)
     }
 
-    pub(crate) async fn record(&self, position: usize, outcome: &Outcome) -> Result<()> {
+    pub(crate) async fn record(&self, position: usize, outcome: &Outcome) {
         lock(&self.tasks).remove(&position);
-        self.update(position, Some(serde_json::to_string(outcome)?)).await
+        let line = Json::of(outcome).as_str().to_owned();
+        if self.update(position, Some(&line)).await.is_err() {
+            lock(&self.unrecorded).push((position, line));
+        }
     }
 
-    async fn update(&self, position: usize, outcome: Option<String>) -> Result<()> {
-        let sql = "UPDATE job_task SET started = 1, outcome = ? WHERE record = ? AND position = ?";
-        let row = (&outcome, self.key, position as i64);
+    async fn update(&self, position: usize, outcome: Option<&str>) -> Result<()> {
+        let sql =
+            "UPDATE job_task SET changed_at = ?, outcome = ? WHERE record = ? AND position = ?";
+        let row = (now(), outcome, self.key, position as i64);
         self.state.retry(|db| Ok(db.prepare_cached(sql)?.execute(row)?)).await.map(drop)
     }
 
-    /// Records the end of the job.
-    pub async fn finish(&self, exit_code: u8) -> Result<()> {
+    /// Records the end of the job, and what its command would have said on stderr. A full disk is
+    /// given a while to get room, since these outcomes exist nowhere else.
+    pub async fn finish(&self, exit_code: u8, error: Option<String>) -> Result<()> {
+        let (unrecorded, began) = (std::mem::take(&mut *lock(&self.unrecorded)), Instant::now());
+        for (position, line) in unrecorded {
+            while let Err(error) = self.update(position, Some(&line)).await {
+                ensure!(began.elapsed() < DISK_PATIENCE && !self.cancel.is_cancelled(), error);
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+        }
         let ending = if self.cancel.is_cancelled() { "cancelled" } else { "done" };
         let finishing = self.state.write(|db| {
-            db.execute(
-                "UPDATE job SET ending = ?, exit_code = ? WHERE record = ?",
-                (ending, exit_code, self.key),
-            )?;
+            let sql = "UPDATE job SET ending = ?, exit_code = ?, error = ? WHERE record = ?";
+            db.execute(sql, (ending, exit_code, &error, self.key))?;
             touch_record(db, Kind::Job, &self.name)?;
             self.state.make_room(db, self.key)
         });
@@ -233,30 +255,36 @@ impl State {
             pipe::Sender::from_file(owner)?.ready(Interest::ERROR).await?;
         }
         self.retry(|db| {
-            let sql = "SELECT view, exit_code, touched_at FROM record JOIN job ON record = key WHERE key = ?";
-            let (view, exit_code, at): (String, _, _) = db.query_row(sql, [key], |row| row.try_into())?;
-            Ok(FinishedJob { key, view: serde_json::from_str(&view)?, exit_code, at: time_of(at) })
+            let sql = "SELECT view, exit_code, error FROM job WHERE record = ?";
+            let (view, exit_code, error): (String, _, _) =
+                db.query_row(sql, [key], |row| row.try_into())?;
+            Ok(FinishedJob { key, view: serde_json::from_str(&view)?, exit_code, error })
         })
         .await
     }
 
-    /// Hands `take` an outcome for each of the job's tasks, in order.
-    pub async fn outcomes(&self, job: &FinishedJob, mut take: impl FnMut(Outcome)) -> Result<()> {
+    /// Hands `take` an outcome for each of the job's tasks, in order, with its time.
+    pub async fn outcomes(
+        &self,
+        job: &FinishedJob,
+        mut take: impl FnMut(Outcome, SystemTime),
+    ) -> Result<()> {
         self.retry(|db| {
             let mut query = db.prepare(
-                "SELECT id, started, outcome FROM job_task WHERE record = ? ORDER BY position",
+                "SELECT id, changed_at, outcome FROM job_task WHERE record = ? ORDER BY position",
             )?;
             for row in query.query_map([job.key], |row| row.try_into())? {
-                let (id, started, line): (String, bool, Option<String>) = row?;
-                take(match line {
+                let (id, at, line): (String, Option<i64>, Option<String>) = row?;
+                let outcome = match line {
                     Some(line) => serde_json::from_str(&line)?,
-                    None if started => {
+                    None if at.is_some() => {
                         Outcome::because(&id, Status::Unknown, "it was running when its owner died")
                     }
                     None => {
                         Outcome::because(&id, Status::Cancelled, "its owner died before it started")
                     }
-                });
+                };
+                take(outcome, time_of(at.unwrap_or_else(now)));
             }
             Ok(())
         })

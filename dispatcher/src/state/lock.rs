@@ -25,6 +25,8 @@ impl Lock {
         // The file is never removed: a second holder could then lock a new one.
         let file = super::private_directory(&directory)
             .and_then(|()| File::options().append(true).create(true).mode(0o600).open(&path))
+            // On a disk that has turned read-only, checks matter more than ever.
+            .or_else(|error| File::open(&path).map_err(|_| error))
             .with_context(|| format!("cannot use {}", path.display()))?;
         match file.try_lock() {
             Ok(()) => Ok(Self { _file: file }),

@@ -17,6 +17,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail};
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, TransactionBehavior};
 
 pub use job::{FinishedJob, Job, JobState, JobSummary};
@@ -53,6 +54,20 @@ impl State {
     /// Opens the state in `directory`, creating it if need be. A file of a newer version is refused
     /// before anything is written to it.
     pub async fn open(directory: &Path) -> Result<Self> {
+        Self::open_as(directory, "NORMAL").await
+    }
+
+    /// As [`Self::open`], but it works on a full disk too, by keeping other processes out.
+    pub async fn open_to_read(directory: &Path) -> Result<Self> {
+        match Self::open(directory).await {
+            Err(error) if code_of(&error) == Some(ErrorCode::SystemIoFailure) => {
+                Self::open_as(directory, "EXCLUSIVE").await
+            }
+            opened => opened,
+        }
+    }
+
+    async fn open_as(directory: &Path, locking_mode: &str) -> Result<Self> {
         let path = directory.join(FILE_NAME);
         let opening = async {
             private_directory(directory)?;
@@ -61,6 +76,7 @@ impl State {
             let _ = File::options().write(true).create_new(true).mode(0o600).open(&path);
             let connection = Connection::open(&path)?;
             connection.busy_timeout(Duration::ZERO)?;
+            connection.pragma_update(None, "locking_mode", locking_mode)?;
             let connection = Arc::new(Mutex::new(connection));
             let state =
                 Self { connection, directory: directory.to_owned(), most_bytes: size_limit()? };
@@ -87,16 +103,17 @@ impl State {
         let began = Instant::now();
         loop {
             let done = work(&mut crate::lock(&self.connection));
-            let code = done
-                .as_ref()
-                .err()
-                .and_then(|e| e.downcast_ref::<rusqlite::Error>()?.sqlite_error_code());
+            let code = done.as_ref().err().and_then(code_of);
             if code != Some(ErrorCode::DatabaseBusy) || began.elapsed() > PATIENCE {
                 return done;
             }
             tokio::time::sleep(Duration::from_millis(1 + random() % 4)).await;
         }
     }
+}
+
+fn code_of(error: &anyhow::Error) -> Option<ErrorCode> {
+    error.downcast_ref::<rusqlite::Error>()?.sqlite_error_code()
 }
 
 fn migrate(connection: &mut Connection) -> Result<()> {
@@ -110,13 +127,21 @@ fn migrate(connection: &mut Connection) -> Result<()> {
         }
         Ok(version as usize)
     };
-    let is_current = version(connection)? == MIGRATIONS.len();
+    // Closing would otherwise write what a newer version left in its log into the file.
+    let log = format!("{}-wal", connection.path().unwrap_or_default());
+    let has_log = std::fs::metadata(log).is_ok_and(|log| log.len() > 0);
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_log)?;
+    let found = version(connection)?;
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+    if found == 0 {
+        connection.pragma_update(None, "auto_vacuum", "FULL")?;
+    }
     // NORMAL loses nothing when a process dies, and spares each task two flushes to disk.
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;
          PRAGMA journal_size_limit = 8388608",
     )?;
-    if !is_current {
+    if found < MIGRATIONS.len() {
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         for migration in &MIGRATIONS[version(&transaction)?..] {
             transaction.execute_batch(migration)?;
@@ -151,7 +176,11 @@ fn find_record(connection: &Connection, kind: Kind, name: &str) -> Result<i64> {
     let sql = "SELECT key FROM record WHERE kind = ? AND name = ?";
     let key = connection.query_row(sql, (kind as u8, name.trim().to_lowercase()), |row| row.get(0));
     let noun = if let Kind::Log = kind { "log" } else { "job" };
-    key.optional()?.with_context(|| format!("there is no {noun} {name}; it may have expired"))
+    key.optional()?.with_context(|| {
+        format!(
+            "there is no {noun} {name}; give the `{noun}` that was printed, unless it has expired"
+        )
+    })
 }
 
 impl State {
@@ -159,7 +188,12 @@ impl State {
     /// failure is no matter.
     async fn mark_fetched(&self, key: i64) {
         let _ = self
-            .write(|db| Ok(db.execute("UPDATE record SET fetched = 1 WHERE key = ?", [key])?))
+            .write(|db| {
+                Ok(db.execute(
+                    "UPDATE record SET fetched = 1, touched_at = ? WHERE key = ?",
+                    [now(), key],
+                )?)
+            })
             .await;
     }
 }

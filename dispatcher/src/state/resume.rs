@@ -2,8 +2,8 @@
 //!
 //! A task is recorded as started before it starts, and its outcome before anybody sees it.
 
-use std::collections::HashMap;
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
 
@@ -12,14 +12,15 @@ use rusqlite::OptionalExtension;
 use sha2::{Digest as _, Sha256};
 
 use super::presence::Presence;
-use super::{Kind, Lock, State, touch_record};
-use crate::task::resolve_path;
-use crate::{Health, Outcome, Status, Task, lock};
+use super::{Kind, Lock, State, now, touch_record};
+use crate::task::{resolve_path, variable};
+use crate::{Adapter, Health, Json, Language, Outcome, Status, Task, lock};
 
 /// A larger script is told apart by its size and time, not by its content.
 const MOST_HASHED: u64 = 1 << 20;
 
-/// Identifies a task across runs. It is stored, so changing how it is made needs a migration.
+/// Identifies a task across runs. It is stored and its inputs are not, so how it is made can never
+/// change: a new field enters it only when a task sets that field.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Digest([u8; 16]);
 
@@ -28,8 +29,13 @@ pub struct Resume {
     state: State,
     key: i64,
     retry_unknown: bool,
+    opened_at: i64,
     /// How many identical tasks this run has had, since each of them is work of its own.
     repeats: Mutex<HashMap<Digest, u32>>,
+    /// The ids of the tasks that were running when an earlier run died.
+    unknown: HashSet<String>,
+    /// Each script is read once, so an edit during the run splits nothing.
+    scripts: Mutex<HashMap<PathBuf, Digest>>,
     _presence: Presence,
     _only_run: Lock,
 }
@@ -42,16 +48,29 @@ impl Resume {
         let opening = state.write(|db| {
             let key = touch_record(db, Kind::Resume, name)?;
             state.make_room(db, key)?;
-            Ok((key, Presence::announce(&state.directory, key)?))
+            let mut query =
+                db.prepare("SELECT id FROM resume_task WHERE record = ? AND outcome IS NULL")?;
+            let unknown = query.query_map([key], |row| row.get(0))?.collect::<Result<_, _>>()?;
+            Ok((key, unknown, Presence::announce(&state.directory, key)?))
         });
-        let (key, presence) = opening.await.context("cannot record the batch")?;
-        let (state, repeats) = (state.clone(), Mutex::default());
-        Ok(Self { state, key, retry_unknown, repeats, _presence: presence, _only_run: only_run })
+        let (key, unknown, presence) = opening.await.context("cannot record the batch")?;
+        let (state, (repeats, scripts)) = (state.clone(), Default::default());
+        Ok(Self {
+            state,
+            key,
+            retry_unknown,
+            opened_at: now(),
+            repeats,
+            unknown,
+            scripts,
+            _presence: presence,
+            _only_run: only_run,
+        })
     }
 
     /// Call it for each task, in order.
     pub(crate) fn identify(&self, task: &Task) -> Digest {
-        let content = digest_of(task);
+        let content = self.digest_of(task);
         let repeat =
             *lock(&self.repeats).entry(content).and_modify(|count| *count += 1).or_default();
         finish(Sha256::new().chain_update(content.0).chain_update(repeat.to_be_bytes()))
@@ -67,21 +86,32 @@ impl Resume {
                 .query_row((self.key, digest.0), |row| row.get::<_, Option<String>>(0))
                 .optional()?)
         });
-        Ok(match earlier.await? {
-            Some(Some(line)) => Some(serde_json::from_str::<Outcome>(&line)?)
-                .filter(|outcome| outcome.health() == Health::Healthy)
-                .map(|outcome| Outcome { id: id.to_owned(), resumed: true, ..outcome }),
-            Some(None) if !self.retry_unknown => {
-                let unknown =
-                    Outcome::because(id, Status::Unknown, "it was running when its owner died");
-                Some(Outcome { hint: Some("--retry-unknown".into()), ..unknown })
+        let is_unknown = match earlier.await? {
+            Some(Some(line)) => {
+                let outcome =
+                    Outcome { id: id.to_owned(), resumed: true, ..serde_json::from_str(&line)? };
+                return Ok(Some(outcome).filter(|outcome| outcome.health() == Health::Healthy));
             }
-            _ => None,
-        })
+            Some(None) => true,
+            // Editing a task after a crash does not make it safe to run again.
+            None => self.unknown.contains(id),
+        };
+        Ok((is_unknown && !self.retry_unknown).then(|| {
+            let unknown =
+                Outcome::because(id, Status::Unknown, "it was running when its owner died");
+            Outcome { hint: Some("--retry-unknown".into()), ..unknown }
+        }))
     }
 
-    pub(crate) async fn start(&self, digest: Digest) -> Result<()> {
-        self.store(digest, None).await
+    pub(crate) async fn start(&self, digest: Digest, id: &str) -> Result<()> {
+        self.store(digest, id, None).await?;
+        if self.retry_unknown && self.unknown.contains(id) {
+            let sql = "DELETE FROM resume_task WHERE record = ? AND id = ? AND outcome IS NULL AND digest != ? AND changed_at <= ?";
+            self.state
+                .retry(|db| Ok(db.execute(sql, (self.key, id, digest.0, self.opened_at))?))
+                .await?;
+        }
+        Ok(())
     }
 
     pub(crate) async fn finish(&self, digest: Digest, outcome: &Outcome) -> Result<()> {
@@ -91,43 +121,65 @@ impl Resume {
         let finished_at = Some(humantime::format_rfc3339_seconds(SystemTime::now()).to_string());
         self.store(
             digest,
+            &outcome.id,
             Some(serde_json::to_string(&Outcome { finished_at, ..outcome.clone() })?),
         )
         .await
     }
 
-    async fn store(&self, digest: Digest, outcome: Option<String>) -> Result<()> {
-        let storing = self.state.retry(|db| {
-            let mut statement =
-                db.prepare_cached("INSERT OR REPLACE INTO resume_task VALUES (?, ?, ?)")?;
-            Ok(statement.execute((self.key, digest.0, &outcome))?)
-        });
-        storing.await.map(drop)
+    async fn store(&self, digest: Digest, id: &str, outcome: Option<String>) -> Result<()> {
+        let sql = "INSERT INTO resume_task VALUES (?1, ?2, ?3, ?4, ?5)
+                   ON CONFLICT DO UPDATE SET id = ?3, changed_at = ?4, outcome = ?5";
+        let row = (self.key, digest.0, id, now(), &outcome);
+        self.state.retry(|db| Ok(db.prepare_cached(sql)?.execute(row)?)).await.map(drop)
     }
-}
 
-/// Covers what the task does, and not its limits or grants: raising a timeout after a failure must
-/// not repeat the tasks that succeeded. Of a secret it covers only the name.
-fn digest_of(task: &Task) -> Digest {
-    let cwd = task.cwd.clone().or_else(|| std::env::current_dir().ok()).unwrap_or_default();
-    let cwd = cwd.canonicalize().unwrap_or(cwd);
-    let script = task.script.as_deref().map(|script| resolve_path(script, &cwd));
-    let secrets: Vec<_> = task.secret.iter().map(|entry| entry.split('=').next()).collect();
-    let args: Vec<&[u8]> = task.args.iter().map(|arg| arg.as_encoded_bytes()).collect();
-    let fields = (
-        task.label(),
-        cwd.to_string_lossy(),
-        script.as_deref().and_then(Path::file_name).map(|name| name.to_string_lossy()),
-        (&task.code, task.language.unwrap_or_default()),
-        (args, &task.input, &task.env, secrets),
-        (task.adapter.unwrap_or_default(), task.schema.as_ref().map(|schema| schema.source())),
-    );
-    let fields = serde_json::to_vec(&fields).unwrap_or_default();
-    finish(
-        Sha256::new()
-            .chain_update(fields)
-            .chain_update(script.and_then(|s| content(&s)).unwrap_or_default()),
-    )
+    /// Covers what the task does, and not its limits or grants: raising a timeout after a failure
+    /// must not repeat the tasks that succeeded. Of a secret it covers only the name.
+    fn digest_of(&self, task: &Task) -> Digest {
+        let mut hasher = Sha256::new();
+        let mut add = |field: &str, value: &[u8]| {
+            [field.as_bytes(), &(value.len() as u64).to_be_bytes(), value]
+                .iter()
+                .for_each(|part| hasher.update(part));
+        };
+        let cwd = task.cwd.clone().or_else(|| std::env::current_dir().ok()).unwrap_or_default();
+        add("label", task.label().as_bytes());
+        add("cwd", &self.digest_of_file(cwd.clone()).0);
+        task.script
+            .iter()
+            .for_each(|script| add("script", &self.digest_of_file(resolve_path(script, &cwd)).0));
+        task.code.iter().for_each(|code| add("code", code.as_bytes()));
+        task.args.iter().for_each(|arg| add("arg", arg.as_encoded_bytes()));
+        task.input.iter().for_each(|input| add("input", input.as_str().as_bytes()));
+        task.schema.iter().for_each(|schema| add("schema", schema.source().as_str().as_bytes()));
+        let language = task.language.filter(|&language| language != Language::Python);
+        language
+            .iter()
+            .for_each(|language| add("language", Json::of(language).as_str().as_bytes()));
+        let adapter = task.adapter.filter(|&adapter| adapter != Adapter::Json);
+        adapter.iter().for_each(|adapter| add("adapter", Json::of(adapter).as_str().as_bytes()));
+        for (name, value) in
+            task.env.iter().filter_map(|entry| variable(entry)).collect::<BTreeMap<_, _>>()
+        {
+            add("env", name.as_encoded_bytes());
+            add("value", value.as_encoded_bytes());
+        }
+        let secrets: BTreeSet<_> =
+            task.secret.iter().filter_map(|entry| entry.split('=').next()).collect();
+        secrets.iter().for_each(|name| add("secret", name.as_bytes()));
+        finish(hasher)
+    }
+
+    /// Of where it really is and, for a regular file, what it holds.
+    fn digest_of_file(&self, path: PathBuf) -> Digest {
+        *lock(&self.scripts).entry(path).or_insert_with_key(|path| {
+            let real = path.canonicalize().unwrap_or_else(|_| path.clone());
+            let hasher =
+                Sha256::new().chain_update(real.as_os_str().as_encoded_bytes()).chain_update([0]);
+            finish(hasher.chain_update(content(&real).unwrap_or_default()))
+        })
+    }
 }
 
 fn content(script: &Path) -> Option<Vec<u8>> {

@@ -14,6 +14,7 @@ const PAGE: usize = 64;
 impl State {
     /// Deletes what has expired, and then what matters least until the rest fits: all that has been
     /// fetched goes before anything that has not. Work in progress stays, and so does `newest`.
+    /// A mere log never takes the place of work that nobody has seen.
     pub(super) fn make_room(&self, db: &Connection, newest: i64) -> Result<()> {
         let delete = |key: i64| -> Result<bool> {
             if key == newest || presence::is_live(&self.directory, key) {
@@ -33,11 +34,12 @@ impl State {
         }
 
         let mut least_needed = db.prepare_cached(
-            "SELECT key FROM record ORDER BY fetched DESC, kind, touched_at, key LIMIT ? OFFSET ?",
+            "SELECT key FROM record WHERE fetched OR kind <= (SELECT iif(kind = 0, 0, 2) FROM record WHERE key = ?)
+             ORDER BY fetched DESC, kind, touched_at, key LIMIT ? OFFSET ?",
         )?;
         let mut kept = 0;
         while bytes_used(db)? > self.most_bytes {
-            let keys = least_needed.query_map((PAGE as u32, kept), |row| row.get(0))?;
+            let keys = least_needed.query_map((newest, PAGE as u32, kept), |row| row.get(0))?;
             let keys = keys.collect::<Result<Vec<i64>, _>>()?;
             for &key in &keys {
                 if bytes_used(db)? > self.most_bytes && !delete(key)? {

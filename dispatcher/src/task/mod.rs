@@ -96,7 +96,7 @@ pub struct Task {
     #[arg(long, value_name = "SIZE", help_heading = "Limits")]
     pub max_result: Option<Bytes>,
 
-    /// What may be read without a grant [default: machine]
+    /// What may be read without a grant [default: machine; under serve, workspace]
     #[arg(long, value_name = "BASE", ignore_case = true, help_heading = "Sandbox")]
     pub read: Option<Read>,
     /// Allow reading a file or directory
@@ -184,6 +184,13 @@ impl Task {
         self
     }
 
+    /// The files that its secrets come from.
+    pub(crate) fn secret_files(&self) -> impl Iterator<Item = PathBuf> {
+        let files =
+            self.secret.iter().filter_map(|entry| entry.split_once('=')?.1.strip_prefix('@'));
+        files.map(|file| resolve_path(file.as_ref(), self.cwd.as_deref().unwrap_or(".".as_ref())))
+    }
+
     /// Finds what is wrong with the task itself, whatever the state of the machine.
     pub(crate) fn check(&self) -> Result<(), String> {
         match (&self.script, &self.code) {
@@ -252,6 +259,10 @@ impl Task {
         self.max_output.map_or(GIB, |bytes| bytes.0)
     }
 
+    pub(crate) fn retry_delay(&self) -> Duration {
+        self.retry_delay.map_or(Duration::from_secs(1), |span| span.0)
+    }
+
     pub(crate) fn max_calls(&self) -> u64 {
         self.max_calls.unwrap_or(1000)
     }
@@ -266,6 +277,14 @@ pub(crate) fn resolve_path(path: &Path, start: &Path) -> PathBuf {
     let in_home =
         path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
     in_home.unwrap_or_else(|| start.join(path))
+}
+
+/// The name and value for an entry of `env`. A name that the caller lacks has none.
+pub(crate) fn variable(entry: &str) -> Option<(OsString, OsString)> {
+    match entry.split_once('=') {
+        Some((name, value)) => Some((name.into(), value.into())),
+        None => Some((entry.into(), std::env::var_os(entry)?)),
+    }
 }
 
 pub(crate) fn is_abstract_socket(path: &Path) -> bool {

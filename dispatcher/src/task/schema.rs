@@ -30,7 +30,7 @@ impl Schema {
         let value = serde_json::from_str(result.as_str())
             .map_err(|why| format!("the result cannot be checked against the schema: {why}"))?;
         self.0.1.validate(&value).map_err(|fault| {
-            let place = fault.instance_path().to_string();
+            let place = fault.instance_path().to_string().replace("~1", "/").replace("~0", "~");
             let at = if place.is_empty() { place } else { format!(" at {place}") };
             // The value itself could fill the whole error, and it is in `partial`.
             format!("the result fails the schema{at}: {}", fault.masked())

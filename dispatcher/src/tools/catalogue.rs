@@ -9,6 +9,9 @@ use serde_json::json;
 use super::{Host, ToolError};
 use crate::{Json, Task, text};
 
+const LONGEST_PATTERN: usize = 200;
+const MOST_PATTERNS: usize = 1000;
+
 pub struct BuiltIn {
     pub name: &'static str,
     description: &'static str,
@@ -83,7 +86,12 @@ impl Catalogue<'_> {
         parents: Option<&BTreeSet<String>>,
     ) -> Result<BTreeSet<String>> {
         let mut granted = BTreeSet::new();
-        for pattern in patterns.iter().flat_map(|list| list.split(',')) {
+        for pattern in patterns.iter().flat_map(|list| list.splitn(BUILT_IN.len() + 1, ',')) {
+            // The library panics on a glob that is too large to compile.
+            ensure!(
+                pattern.len() <= LONGEST_PATTERN && patterns.len() <= MOST_PATTERNS,
+                "`allow_tool` is too long"
+            );
             let (glob, all) = (Glob::new(pattern)?.compile_matcher(), self.all());
             let may_have = |name: &String| parents.is_none_or(|parents| parents.contains(name));
             granted
@@ -122,6 +130,6 @@ impl Catalogue<'_> {
 fn no_such_tool<'a>(name: &str, known: impl Iterator<Item = &'a String>) -> String {
     let mut near: Vec<&str> = known.map(String::as_str).collect();
     near.sort_by(|a, b| strsim::jaro_winkler(name, b).total_cmp(&strsim::jaro_winkler(name, a)));
-    near.truncate(3);
+    near.truncate(BUILT_IN.len());
     format!("there is no tool `{}`; the nearest are {}", text::one_line(name, 60), near.join(", "))
 }

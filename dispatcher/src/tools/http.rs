@@ -69,11 +69,12 @@ pub async fn call(caller: &Caller<'_>, params: Params) -> Answer {
         else {
             return read(caller, response).await;
         };
-        let keeps_method = matches!(
-            response.status(),
-            StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT
-        );
-        if !keeps_method && method != Method::HEAD {
+        let becomes_get = match response.status() {
+            StatusCode::SEE_OTHER => method != Method::HEAD,
+            StatusCode::MOVED_PERMANENTLY | StatusCode::FOUND => method == Method::POST,
+            _ => false,
+        };
+        if becomes_get {
             (method, body) = (Method::GET, None);
             headers.remove(header::CONTENT_TYPE);
             headers.remove(header::CONTENT_LENGTH);
@@ -157,7 +158,11 @@ async fn read(caller: &Caller<'_>, mut response: Response) -> Answer {
     };
     let headers: BTreeMap<&str, String> =
         response.headers().keys().map(|name| (name.as_str(), joined(name))).collect();
-    Ok(Json::of(
-        &json!({ "status": response.status().as_u16(), "headers": headers, "body": String::from_utf8_lossy(&body) }),
-    ))
+    let text = String::from_utf8_lossy(&body);
+    let mut result =
+        json!({ "status": response.status().as_u16(), "headers": headers, "body": text });
+    if text.as_bytes() != body {
+        result["lossy"] = true.into();
+    }
+    Ok(Json::of(&result))
 }

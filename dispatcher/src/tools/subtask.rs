@@ -7,11 +7,11 @@ use crate::plan::{Origin, Parent};
 use crate::{Json, Outcome, Task};
 
 /// Named tools may call each other, but not for ever.
-const DEEPEST_NAMED: u32 = 8;
+const DEEPEST_NAMED: u32 = 3;
 
 pub async fn spawn(caller: &Caller<'_>, params: &Json) -> Answer {
     let most = caller.dispatcher.config().max_depth;
-    if caller.plan.depth() >= most {
+    if caller.plan.task.origin.as_ref().map_or(0, Origin::depth) >= most {
         let what = format!("to spawn beyond depth {most}");
         return Err(ToolError::denied(what, format!("--max-depth {}", most + 1)));
     }
@@ -23,7 +23,7 @@ pub async fn spawn(caller: &Caller<'_>, params: &Json) -> Answer {
 }
 
 pub async fn named(caller: &Caller<'_>, name: &str, task: &Task, input: Json) -> Answer {
-    if caller.plan.depth() >= DEEPEST_NAMED + caller.dispatcher.config().max_depth {
+    if caller.plan.task.origin.as_ref().map_or(0, Origin::tool_depth) >= DEEPEST_NAMED {
         return Err(ToolError::new("failed", "tools call each other too deeply"));
     }
     let origin = Some(Origin::tool_of(parent(caller)));

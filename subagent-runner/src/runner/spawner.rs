@@ -34,12 +34,13 @@ pub struct Started {
 
 pub struct Spawners {
     common: Arc<Common>,
+    /// Aimed from this thread, since the filter may refuse that to a spawner.
+    switch: DeadMansSwitch,
     confined: HashMap<Variant, Spawner>,
 }
 
 /// What every start needs, whichever thread makes it.
 struct Common {
-    switch: DeadMansSwitch,
     descriptors: (u64, u64),
     most_file_bytes: u64,
     most_cpu_seconds: u64,
@@ -54,12 +55,15 @@ struct Spawner {
 impl Spawners {
     pub fn new(descriptors: u64) -> nix::Result<Self> {
         let common = Common {
-            switch: DeadMansSwitch::new()?,
             descriptors: (descriptors, getrlimit(Resource::RLIMIT_NOFILE)?.1),
             most_file_bytes: getrlimit(Resource::RLIMIT_FSIZE)?.0,
             most_cpu_seconds: getrlimit(Resource::RLIMIT_CPU)?.0,
         };
-        Ok(Self { common: Arc::new(common), confined: HashMap::new() })
+        Ok(Self {
+            common: Arc::new(common),
+            switch: DeadMansSwitch::new()?,
+            confined: HashMap::new(),
+        })
     }
 
     pub fn start(
@@ -75,6 +79,7 @@ impl Spawners {
         let Some(confinement) = launch.sandbox.take() else {
             let at = Instant::now();
             let pid = self.common.spawn(&launch, &fds)?;
+            self.switch.aim(pid);
             return Ok(Started { pid, at, limits, writable, watch: None });
         };
         let spawner = self.spawner_for(&confinement)?;
@@ -83,7 +88,9 @@ impl Spawners {
         });
         let at = Instant::now();
         spawner.requests.send((launch, fds))?;
-        Ok(Started { pid: spawner.results.recv()??, at, limits, writable, watch })
+        let pid = spawner.results.recv()??;
+        self.switch.aim(pid);
+        Ok(Started { pid, at, limits, writable, watch })
     }
 
     fn spawner_for(&mut self, confinement: &Confinement) -> Result<&Spawner> {
@@ -136,7 +143,6 @@ impl Common {
             stdio: [fds[0].as_fd(), fds[1].as_fd(), fds[2].as_fd()],
             rlimits: &rlimits,
             ruleset: fds.get(3).map(AsFd::as_fd),
-            switch: &self.switch,
         };
         vfork::spawn(&exec).map_err(|(step, errno)| {
             let action = match step {

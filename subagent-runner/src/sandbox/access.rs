@@ -1,6 +1,6 @@
 //! The paths that one task may read and write, and the Landlock ruleset that says so.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,7 +11,8 @@ use landlock::{
     RulesetCreatedAttr, Scope,
 };
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, open, openat2, readlink};
+use nix::sys::stat::Mode;
 
 use super::policy::Base;
 use crate::tmpdir;
@@ -99,11 +100,7 @@ impl Access {
         let read = BitFlags::from(AccessFs::ReadFile);
         let write = handled & !(AccessFs::MakeChar | AccessFs::MakeBlock);
         for (path, rights) in readable.map(|p| (p, read)).chain(writable.map(|p| (p, write))) {
-            // Every path is canonical, so a link in one was put there since, by a task perhaps.
-            let how = OpenHow::new()
-                .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
-                .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
-            match openat2(AT_FDCWD, path, how) {
+            match pin(path) {
                 // The crate leaves out the rights that only a directory can have.
                 Ok(fd) => ruleset = ruleset.add_rule(PathBeneath::new(fd, rights))?,
                 Err(errno @ (Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM)) => Err(errno)?,
@@ -112,5 +109,23 @@ impl Access {
             }
         }
         Option::from(ruleset).context("the kernel has no Landlock")
+    }
+}
+
+/// Opens a canonical path. A link in it was put there since, by a task perhaps, and is refused.
+fn pin(path: &Path) -> nix::Result<OwnedFd> {
+    let flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
+    match openat2(
+        AT_FDCWD,
+        path,
+        OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS),
+    ) {
+        // Inside another dispatcher's task, on an old kernel.
+        Err(Errno::ENOSYS) => {
+            let file = open(path, flags, Mode::empty())?;
+            let real = readlink(&*format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+            if real == path { Ok(file) } else { Err(Errno::ELOOP) }
+        }
+        opened => opened,
     }
 }

@@ -41,7 +41,7 @@ pub struct Hidden {
 }
 
 impl Hidden {
-    pub fn new(temp_root: &Path, state: Option<&Path>) -> Self {
+    pub fn new(temp_root: &Path, own: &[PathBuf]) -> Self {
         let mut homes = vec![PathBuf::from("/root"), PathBuf::from("/home")];
         homes.extend(User::from_uid(getuid()).ok().flatten().map(|user| user.dir));
         homes.extend(std::env::var_os("HOME").map(PathBuf::from).filter(|home| home.is_absolute()));
@@ -59,7 +59,7 @@ impl Hidden {
             let stores = SECRET_STORES.split_whitespace();
             places.extend(stores.map(|store| (run.join(store), Cover::Secret)));
         }
-        places.extend(state.map(|state| (resolve(state), Cover::Own)));
+        places.extend(own.iter().map(|path| (resolve(path), Cover::Own)));
 
         let mut temp_roots = vec![temp_root.to_owned()];
         // Inside another dispatcher's task, that task's scratch directory is our whole world.

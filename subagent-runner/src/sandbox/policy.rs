@@ -80,9 +80,9 @@ pub struct Policy {
 
 impl Policy {
     /// `temp_root` is the canonical directory that holds this dispatcher's scratch directory, and
-    /// `state` is where it keeps logs and jobs.
-    pub fn new(temp_root: &Path, state: Option<&Path>) -> Self {
-        Self { hidden: Hidden::new(temp_root, state), bases: Default::default() }
+    /// `own` is what else it keeps from its tasks, such as its state.
+    pub fn new(temp_root: &Path, own: &[PathBuf]) -> Self {
+        Self { hidden: Hidden::new(temp_root, own), bases: Default::default() }
     }
 
     /// What a task with these grants may read and write, as the file system is now.

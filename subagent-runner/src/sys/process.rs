@@ -95,7 +95,6 @@ pub fn hide_inherited_descriptors() -> std::io::Result<()> {
 /// A pipe that has the kernel SIGKILL a process group when this process dies, even by SIGKILL.
 ///
 /// Closing one end signals the owner of the other. Either may close first, so both are armed.
-/// Each script makes its own group the owner as it starts.
 pub struct DeadMansSwitch([OwnedFd; 2]);
 
 impl DeadMansSwitch {
@@ -110,7 +109,11 @@ impl DeadMansSwitch {
         Ok(Self(ends))
     }
 
-    pub(super) fn ends(&self) -> [RawFd; 2] {
-        self.0.each_ref().map(AsRawFd::as_raw_fd)
+    /// Aims it at the group of an unreaped child.
+    pub fn aim(&self, group: Pid) {
+        for end in &self.0 {
+            // SAFETY: the command takes an integer, and `end` is open.
+            unsafe { libc::fcntl(end.as_raw_fd(), libc::F_SETOWN, -group.as_raw()) };
+        }
     }
 }

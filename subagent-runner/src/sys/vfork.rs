@@ -14,8 +14,6 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, setsid};
 
-use super::process::DeadMansSwitch;
-
 const STACK_BYTES: usize = 64 << 10;
 
 /// Everything the child needs, resolved in advance: it may not allocate.
@@ -29,7 +27,6 @@ pub struct Exec<'a> {
     /// Resource, soft limit, hard limit.
     pub rlimits: &'a [(Resource, u64, u64)],
     pub ruleset: Option<BorrowedFd<'a>>,
-    pub switch: &'a DeadMansSwitch,
 }
 
 /// The step at which a start failed.
@@ -93,12 +90,8 @@ fn become_script(shared: &Shared<'_>) -> Result<Infallible, (Step, Errno)> {
 
 fn prepare(exec: &Exec<'_>) -> nix::Result<()> {
     // In a session of its own, the script can join no process group but its descendants'.
-    let group = setsid()?;
+    setsid()?;
     set_pdeathsig(Signal::SIGKILL)?;
-    for end in exec.switch.ends() {
-        // SAFETY: the command takes an integer, and the switch keeps `end` open.
-        Errno::result(unsafe { libc::fcntl(end, libc::F_SETOWN, -group.as_raw()) })?;
-    }
     dup2_stdin(exec.stdio[0])?;
     dup2_stdout(exec.stdio[1])?;
     dup2_stderr(exec.stdio[2])?;

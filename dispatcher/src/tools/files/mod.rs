@@ -31,7 +31,7 @@ const STOP_PATIENCE: Duration = Duration::from_secs(3);
 struct Setup {
     cwd: std::ffi::OsString,
     confined: bool,
-    max_file: u64,
+    limits: subagent_runner::protocol::Limits,
 }
 
 pub struct Worker {
@@ -77,7 +77,7 @@ impl Worker {
         let setup = Setup {
             cwd: plan.cwd.clone().into(),
             confined: plan.sandbox.is_some(),
-            max_file: plan.task.limits().max_file,
+            limits: plan.task.limits(),
         };
         worker
             .channel

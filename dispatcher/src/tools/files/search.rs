@@ -61,7 +61,13 @@ pub fn search(params: &Params) -> Answer {
         .build(&params.pattern);
     let matcher = matcher.map_err(invalid)?;
     let mut globs = OverrideBuilder::new(root);
-    params.glob.iter().try_for_each(|glob| globs.add(glob).map(drop)).map_err(invalid)?;
+    if let Some(glob) = &params.glob {
+        // It may be written from `path`, or as the matches' paths are.
+        let from_root = Path::new(glob).strip_prefix(root).ok().and_then(Path::to_str);
+        for glob in from_root.into_iter().chain([glob.trim_start_matches("./")]) {
+            globs.add(glob).map_err(invalid)?;
+        }
+    }
     let mut walk = WalkBuilder::new(root);
     walk.standard_filters(false)
         .overrides(globs.build().map_err(invalid)?)

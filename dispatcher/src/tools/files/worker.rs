@@ -8,6 +8,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use nix::fcntl::OFlag;
+use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use serde::de::DeserializeOwned;
 use subagent_runner::wire::{Inbox, Outgoing};
@@ -25,12 +26,16 @@ pub fn serve() -> Result<()> {
     let mut inbox = Inbox::default();
     let setup: Setup = receive(&mut inbox)?;
     std::env::set_current_dir(&setup.cwd)?;
+    if let Some(seconds) = setup.limits.cpu_time.map(|time| time.as_secs() + 1) {
+        // Failure means that a lower limit is in force already.
+        let _ = setrlimit(Resource::RLIMIT_CPU, seconds, seconds);
+    }
     let ruleset = inbox.take_fds().pop();
     let ruleset = setup.confined.then(|| ruleset.context("no ruleset")).transpose()?;
     subagent_runner::sandbox::become_helper(ruleset)?;
     loop {
         let (tool, params): (String, String) = receive(&mut inbox)?;
-        let answer = answer(&tool, &params.parse()?, setup.max_file);
+        let answer = answer(&tool, &params.parse()?, setup.limits.max_file);
         Outgoing::new(&answer.as_ref().map(Json::as_str), &[])?.send(io::stdin().as_fd())?;
     }
 }
