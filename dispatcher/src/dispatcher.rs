@@ -1,9 +1,7 @@
 //! The dispatcher itself: one task in, one outcome out.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::{BoxFuture, FutureExt};
@@ -11,64 +9,13 @@ use subagent_runner::sandbox::Policy;
 use tokio::sync::{OnceCell, SemaphorePermit};
 
 use crate::attempt::{Attempt, Observation};
-use crate::outcome::ERROR_CHARS;
 use crate::plan::{Parent, Plan, Planner};
 use crate::pool::{Pool, Scratch, Slot};
 use crate::state::{Log, State};
 use crate::tools::{Caller, Host};
 use crate::{
-    Adapter, CancellationToken, Health, Language, Origin, Outcome, Status, Task, lock, verdict,
+    Adapter, CancellationToken, Config, Health, Language, Origin, Outcome, Status, Task, verdict,
 };
-
-/// How long a directory that has answered is trusted to answer again.
-const FRESH: Duration = Duration::from_millis(200);
-
-/// How a [`Dispatcher`] is set up.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Config {
-    /// An executable of this same version that calls [`crate::become_runner_if_asked`].
-    pub runner: PathBuf,
-    /// The directory for logs and jobs, which tasks cannot read.
-    pub state_dir: Option<PathBuf>,
-    /// The most characters in an outcome's `error`. With 0, nothing of stderr is in it.
-    pub error_chars: usize,
-    /// Whether outcomes have `stats`.
-    pub stats: bool,
-    /// Whether tasks that are `ok` get a log too.
-    pub keep_logs: bool,
-    /// Tasks that scripts can call as tools, by name.
-    pub tools: BTreeMap<String, Task>,
-    /// Absolute paths that tasks may not read, besides the state and the tools' secret files.
-    pub private_files: Vec<PathBuf>,
-    /// How many levels of tasks `spawn` may make.
-    pub max_depth: u32,
-    /// Makes this process a subreaper, which kills what a dead runner leaves behind. Only for a
-    /// program that starts no children in other sessions itself, since it would kill those too.
-    pub adopt_orphans: bool,
-}
-
-impl Config {
-    /// The defaults, with the state directory that the environment names.
-    pub fn new(runner: impl Into<PathBuf>) -> Self {
-        let named = |name| std::env::var_os(name).filter(|dir| !dir.is_empty()).map(PathBuf::from);
-        let states =
-            || named("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-        let state_dir =
-            named("DISPATCHER_STATE_DIR").or_else(|| Some(states()?.join("dispatcher")));
-        Self {
-            runner: runner.into(),
-            state_dir: state_dir.and_then(|directory| std::path::absolute(directory).ok()),
-            error_chars: ERROR_CHARS,
-            stats: false,
-            keep_logs: false,
-            tools: BTreeMap::new(),
-            private_files: Vec::new(),
-            max_depth: 1,
-            adopt_orphans: false,
-        }
-    }
-}
 
 /// Runs tasks, on runner processes that it keeps until its last clone is dropped.
 #[derive(Clone)]
@@ -78,8 +25,6 @@ struct Shared {
     config: Config,
     planner: Arc<Planner>,
     pool: Pool,
-    /// When a task was last looked up off this thread, with its `cwd` and its script's directory.
-    answered: Mutex<Option<(Instant, [Option<PathBuf>; 2])>>,
     /// Opened for the first log.
     state: OnceCell<State>,
 }
@@ -102,13 +47,7 @@ impl Dispatcher {
         let planner =
             Arc::new(Planner::new(policy, scratch.path().join("lib"), config.tools.clone())?);
         let pool = Pool::new(config.runner.clone(), scratch, config.adopt_orphans)?;
-        Ok(Self(Arc::new(Shared {
-            config,
-            planner,
-            pool,
-            answered: Mutex::default(),
-            state: OnceCell::new(),
-        })))
+        Ok(Self(Arc::new(Shared { config, planner, pool, state: OnceCell::new() })))
     }
 
     /// Runs one task. Whatever goes wrong is in the outcome. Dropping the future kills the task.
@@ -226,7 +165,9 @@ impl Dispatcher {
         };
         let (_room, mut slot) = (room?, pool.take()?);
         let outcome = async {
-            let Some(plan) = cancel.run_until_cancelled(self.plan(task)).await.transpose()? else {
+            let Some(plan) =
+                cancel.run_until_cancelled(self.0.planner.plan_warily(task)).await.transpose()?
+            else {
                 return Ok(None);
             };
             let seen = self.observe(&mut slot, &plan, cancel).await?;
@@ -264,31 +205,6 @@ impl Dispatcher {
             room = self.0.pool.room(spare) => Ok([turn, Some(room?)]),
             room = parent.spare.acquire() => Ok([turn, Some(room?)]),
         }
-    }
-
-    /// A task may name a path on a dead network mount, as a check of that mount does. Looking at
-    /// it must not hold up the other tasks, nor outlast the timeout. The detour through another
-    /// thread is spared only a task that names nothing but places that have just answered.
-    async fn plan(&self, task: Task) -> Result<Plan> {
-        let planner = Arc::clone(&self.0.planner);
-        let names_more =
-            [&task.allow_read, &task.allow_write, &task.allow_socket].iter().any(|p| !p.is_empty())
-                || !(task.args.is_empty() && task.env.is_empty() && task.secret.is_empty());
-        let places =
-            [task.cwd.clone(), task.script.as_deref().and_then(Path::parent).map(Path::to_owned)];
-        let answered = lock(&self.0.answered)
-            .as_ref()
-            .is_some_and(|(at, known)| *known == places && at.elapsed() < FRESH);
-        if answered && !names_more {
-            return planner.plan(task);
-        }
-        let patience = task.limits().timeout.max(Duration::from_secs(5));
-        let planning = tokio::task::spawn_blocking(move || planner.plan(task));
-        let plan = tokio::time::timeout(patience, planning)
-            .await
-            .context("a path that the task names does not answer")??;
-        *lock(&self.0.answered) = Some((Instant::now(), places));
-        plan
     }
 
     /// Runs the task on `slot`, or on another if its runner died while it was idle.

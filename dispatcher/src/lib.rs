@@ -36,6 +36,7 @@
 mod adapter;
 mod attempt;
 mod batch;
+mod config;
 mod denial;
 mod dispatcher;
 pub mod doctor;
@@ -55,7 +56,8 @@ mod tools;
 mod verdict;
 
 pub use batch::Batch;
-pub use dispatcher::{Config, Dispatcher};
+pub use config::Config;
+pub use dispatcher::Dispatcher;
 pub use json::Json;
 pub use outcome::{Health, Outcome, Stats, Status};
 pub use plan::Origin;

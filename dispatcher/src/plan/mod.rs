@@ -6,14 +6,17 @@ mod installation;
 pub mod library;
 mod parent;
 mod programs;
+mod reach;
 pub mod script;
 mod secrets;
+mod wary;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Value, json};
@@ -26,9 +29,9 @@ use crate::task::{is_abstract_socket, resolve_path};
 use crate::tools::{Catalogue, Host};
 use crate::{NetGrant, Read, Task};
 use environment::Environment;
-use parent::Reach;
 pub use parent::{Origin, Parent};
 use programs::Programs;
+use reach::Reach;
 use script::Invocation;
 use secrets::Secrets;
 
@@ -66,6 +69,8 @@ pub struct Planner {
     named_tools: BTreeMap<String, Task>,
     git: git::GlobalConfig,
     landlock_abi: OnceLock<Result<u8, String>>,
+    /// The places that a task named, and when they were last found to answer.
+    answered: Mutex<Option<(Instant, Vec<PathBuf>)>>,
 }
 
 /// The kernel's Landlock ABI, or a lower one from `DISPATCHER_LANDLOCK_ABI`, with which the
@@ -96,6 +101,7 @@ impl Planner {
             library,
             named_tools,
             landlock_abi: OnceLock::new(),
+            answered: Mutex::default(),
         })
     }
 

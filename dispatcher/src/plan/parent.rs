@@ -1,7 +1,7 @@
 //! What a task inherits when it arrives through `spawn` or `serve`. It can only narrow that.
 //!
 //! Whoever wrote such a task is no more trusted than a script. This module settles all that needs
-//! no look at the disk; [`Reach::bound`] settles the paths, once they have been resolved.
+//! no look at the disk; `reach` settles the paths.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
-use subagent_runner::sandbox::{Grants, Network, Policy, ReadBase};
+use subagent_runner::sandbox::{Grants, Network};
 use subagent_runner::tmpdir;
 use tokio::sync::Semaphore;
 
@@ -29,7 +29,7 @@ pub struct Origin {
     /// False for a named tool, which has grants of its own.
     pub(crate) is_bound: bool,
     /// Whether it asked to read less than its parent does.
-    narrows_reading: bool,
+    pub(super) narrows_reading: bool,
     /// What its parent could pass on when it arrived.
     pub(super) tools: BTreeSet<String>,
 }
@@ -48,38 +48,16 @@ impl Origin {
     pub(crate) fn tool_depth(&self) -> u32 {
         self.parent.tool_depth + u32::from(!self.is_bound)
     }
-
-    /// A named tool has powers that its caller lacks, so the caller must not be able to supply its
-    /// code, nor a module that it would import.
-    pub(super) fn check_out_of_reach(&self, tool: &Task, places: &[&Path]) -> Result<()> {
-        let has_paths = [&tool.allow_read, &tool.allow_write, &tool.allow_socket]
-            .iter()
-            .any(|paths| !paths.is_empty());
-        let has_more = !(tool.secret.is_empty()
-            && tool.env.is_empty()
-            && tool.allow_net.is_empty()
-            && tool.allow_tool.is_empty());
-        let has_powers = !self.is_bound && (has_paths || has_more || tool.sandbox == Some(false));
-        let writable =
-            self.parent.grants.iter().filter(|_| has_powers).flat_map(|grants| &grants.write);
-        match writable.into_iter().find(|root| places.iter().any(|place| place.starts_with(root))) {
-            Some(root) => bail!(
-                "the caller may write {}, which holds the tool's script or `cwd`",
-                root.display()
-            ),
-            None => Ok(()),
-        }
-    }
 }
 
 #[derive(Debug)]
 pub struct Parent {
     /// The limits, variables and grants to inherit, with every path canonical.
-    task: Task,
+    pub(super) task: Task,
     most_timeout: Duration,
-    grants: Option<Grants>,
+    pub(super) grants: Option<Grants>,
     /// It may share its own `TMPDIR`, but does not unless asked.
-    tmpdir: Option<PathBuf>,
+    pub(super) tmpdir: Option<PathBuf>,
     tools: BTreeSet<String>,
     /// Its secrets, which its children are not given, and which their logs must not hold either.
     pub(super) secrets: Vec<String>,
@@ -274,164 +252,5 @@ impl Parent {
     }
 }
 
-impl Origin {
-    /// The parent's own reach, if it limits this task's.
-    pub(super) fn reach(&self, policy: &Policy) -> Option<Reach<'_>> {
-        let (parent, grants) =
-            (&*self.parent, self.parent.grants.as_ref().filter(|_| self.is_bound)?);
-        Some(Reach {
-            origin: self,
-            grants,
-            access: policy.access(grants),
-            tmpdir: parent.tmpdir.as_deref(),
-        })
-    }
-}
-
-/// What a parent may read and write, as the file system is now.
-pub struct Reach<'a> {
-    origin: &'a Origin,
-    grants: &'a Grants,
-    access: subagent_runner::sandbox::Access,
-    tmpdir: Option<&'a Path>,
-}
-
-impl Reach<'_> {
-    fn is_temporary(&self, path: &Path) -> bool {
-        self.tmpdir.is_some_and(|tmpdir| path.starts_with(tmpdir))
-    }
-
-    pub fn can_read(&self, path: &Path) -> bool {
-        self.access.can_read(path) || self.is_temporary(path)
-    }
-
-    /// Cuts the grants that a task would have on its own down to what its parent has.
-    pub fn bound(&self, mut own: Grants, sockets: &[PathBuf]) -> Result<Grants> {
-        let within =
-            |roots: &[PathBuf], path: &Path| roots.iter().any(|root| path.starts_with(root));
-        let excesses = [
-            (
-                "allow_read",
-                own.read
-                    .iter()
-                    .find(|path| !self.can_read(path) && !self.grants.read.contains(path)),
-            ),
-            (
-                "allow_write",
-                own.write
-                    .iter()
-                    .find(|path| !within(&self.grants.write, path) && !self.is_temporary(path)),
-            ),
-            (
-                "allow_socket",
-                sockets.iter().find(|path| {
-                    !within(&self.origin.parent.task.allow_socket, path) && !self.is_temporary(path)
-                }),
-            ),
-        ];
-        if let Some((field, path)) =
-            excesses.iter().find_map(|(field, path)| Some((field, (*path)?)))
-        {
-            bail!("`{field}` asks for {}, which is more than the caller has", path.display());
-        }
-        // A script, a working directory or an argument in the parent's TMPDIR was put there for it.
-        let shared = own.implied.iter().chain(&own.named).filter(|path| self.is_temporary(path));
-        own.read.extend(shared.cloned().collect::<Vec<_>>());
-        if self.origin.narrows_reading {
-            own.implied
-                .retain(|path| self.access.can_read(path) || self.grants.implied.contains(path));
-            own.named.retain(|path| self.access.can_read(path));
-        } else {
-            own.read.extend(self.grants.read.iter().chain(&self.grants.write).cloned());
-            (own.implied, own.named) = (self.grants.implied.clone(), self.grants.named.clone());
-        }
-        ensure!(
-            own.base == ReadBase::Workspace || self.grants.base == ReadBase::Machine,
-            "`read` asks for more than the caller has"
-        );
-        Ok(own)
-    }
-}
-
 #[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use serde_json::json;
-
-    use super::*;
-
-    fn any_fields() -> impl Strategy<Value = serde_json::Value> {
-        let limits = "timeout grace idle_timeout memory cpu_time processes max_output max_file max_result max_calls";
-        let limit = (
-            prop::sample::select(limits.split(' ').collect::<Vec<_>>()),
-            (1..4u32).prop_map(|n| json!(n)),
-        );
-        let networks = [
-            json!(true),
-            json!(false),
-            json!([]),
-            json!(["a"]),
-            json!(["a:1"]),
-            json!(["a:2", "b"]),
-        ];
-        let others = networks.map(|grant| ("allow_net", grant)).into_iter();
-        let others = others.chain([
-            ("read", json!("machine")),
-            ("read", json!("workspace")),
-            ("sandbox", json!(false)),
-        ]);
-        let field = prop_oneof![limit, prop::sample::select(others.collect::<Vec<_>>())];
-        prop::collection::vec(field, 0..5).prop_map(serde_json::Value::from_iter)
-    }
-
-    fn parent(task: Task) -> Arc<Parent> {
-        let (implied, named, read, write) = Default::default();
-        Arc::new(Parent {
-            most_timeout: task.limits().timeout,
-            task: Task { sandbox: None, ..task },
-            grants: Some(Grants { base: ReadBase::Machine, implied, named, read, write }),
-            tmpdir: None,
-            tools: BTreeSet::new(),
-            secrets: Vec::new(),
-            host: None,
-            depth: 1,
-            tool_depth: 0,
-            turns: Semaphore::new(1),
-            spare: Semaphore::new(1),
-        })
-    }
-
-    /// Everything that a task may use, as numbers of which more is more.
-    fn powers(task: &Task) -> Vec<u64> {
-        let (limits, network) = (task.limits(), NetGrant::network(&task.allow_net));
-        let seconds = |span: Option<Span>| span.map_or(u64::MAX, |span| span.0.as_secs());
-        let reaches = ["a:1", "a:2", "a:3", "b:1", "c:1"]
-            .map(|to| u64::from(network.covers(&to.parse().unwrap())));
-        let mut powers = vec![
-            limits.timeout.as_secs(),
-            limits.grace.as_secs(),
-            limits.memory,
-            limits.processes.into(),
-        ];
-        powers.extend([limits.max_file, task.max_output(), task.max_result(), task.max_calls()]);
-        powers.extend([seconds(task.idle_timeout), seconds(task.cpu_time)]);
-        powers.extend(
-            [task.sandbox == Some(false), task.read != Some(Read::Workspace)].map(u64::from),
-        );
-        powers.extend(reaches);
-        powers
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn narrowing_never_widens(theirs in any_fields(), asked in any_fields()) {
-            let parent = parent(serde_json::from_str(&theirs.to_string()).unwrap());
-            prop_assert_eq!(powers(&parent.child("{}").unwrap()), powers(&parent.task));
-            if let Ok(child) = parent.child(&asked.to_string()) {
-                prop_assert!(powers(&child).iter().zip(powers(&parent.task)).all(|(child, parent)| *child <= parent));
-            }
-        }
-    }
-}
+mod tests;

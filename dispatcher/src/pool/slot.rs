@@ -1,7 +1,7 @@
 //! One runner process, its socket and its directory.
 
-use std::fs::{self, DirBuilder};
-use std::io;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -86,7 +86,15 @@ impl Slot {
     pub fn prepare(&mut self, plan: &Plan, library: &Path) -> Result<Launch> {
         let code_file = self.directory.join(CODE_FILE);
         match &plan.invocation.code {
-            Some(code) => fs::write(code_file, code),
+            // Truncating to nothing would make ext4 flush the file when it is closed.
+            Some(code) => {
+                File::options().write(true).create(true).truncate(false).open(code_file).and_then(
+                    |mut file| {
+                        file.write_all(code.as_bytes())?;
+                        file.set_len(code.len() as u64)
+                    },
+                )
+            }
             None if self.has_code => fs::remove_file(code_file),
             None => Ok(()),
         }

@@ -45,9 +45,11 @@ fn visit(directory: &Path, survey: &mut Survey) -> bool {
             Ok(metadata) if is_public(&metadata) => {
                 let (path, before) = (entry.path(), (survey.public.len(), survey.mixed.len()));
                 if !metadata.is_dir() || visit(&path, survey) {
+                    // Each rule is copied at every start, and one for mere links would cover nothing.
+                    let has_files = !metadata.is_dir() || survey.public.len() > before.0;
                     survey.public.truncate(before.0);
                     survey.mixed.truncate(before.1);
-                    survey.public.push(path);
+                    survey.public.extend(has_files.then_some(path));
                 } else {
                     all_public = false;
                 }
