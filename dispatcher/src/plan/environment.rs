@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 const PASSED: &str = "PATH HOME USER LOGNAME LANG TZ VIRTUAL_ENV PYENV_VERSION JAVA_HOME SHELL";
 
@@ -10,8 +11,9 @@ const PASSED: &str = "PATH HOME USER LOGNAME LANG TZ VIRTUAL_ENV PYENV_VERSION J
 const CERTIFICATE_LOCATIONS: &str = "SSL_CERT_FILE SSL_CERT_DIR CURL_CA_BUNDLE REQUESTS_CA_BUNDLE \
     NODE_EXTRA_CA_CERTS GIT_SSL_CAINFO AWS_CA_BUNDLE NIX_SSL_CERT_FILE";
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Environment(BTreeMap<OsString, OsString>);
+/// Every task gets a copy, so the text is shared.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Environment(BTreeMap<Arc<OsStr>, Arc<OsStr>>);
 
 impl Environment {
     pub fn from_caller() -> Self {
@@ -20,7 +22,7 @@ impl Environment {
             name.as_encoded_bytes().starts_with(b"LC_") || passed.any(|passed| name == passed)
         };
         let mut environment =
-            Self(std::env::vars_os().filter(|(name, _)| is_passed(name)).collect());
+            Self(std::env::vars_os().filter(|(name, _)| is_passed(name)).map(shared).collect());
         environment.set_default("PATH", "/usr/local/bin:/usr/bin:/bin");
         environment.set_default("NO_COLOR", "1");
         // Without it bash looks up the user at every start, through sockets that are brokered.
@@ -31,7 +33,7 @@ impl Environment {
     /// Adds a task's `NAME` and `NAME=VALUE` entries. A name that the caller lacks stays unset.
     pub fn with<'a>(&self, entries: impl Iterator<Item = &'a String>) -> Self {
         let mut environment = self.clone();
-        environment.0.extend(entries.filter_map(|entry| crate::task::variable(entry)));
+        environment.0.extend(entries.filter_map(|entry| crate::task::variable(entry)).map(shared));
         environment
     }
 
@@ -39,7 +41,7 @@ impl Environment {
         self.0.get(OsStr::new(name)).map(|value| &**value).filter(|value| !value.is_empty())
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &OsString> {
+    pub fn names(&self) -> impl Iterator<Item = &Arc<OsStr>> {
         self.0.keys()
     }
 
@@ -60,11 +62,13 @@ impl Environment {
     }
 
     fn set_default(&mut self, name: &str, value: impl Into<OsString>) {
-        self.0.entry(name.into()).or_insert_with(|| value.into());
+        if !self.0.contains_key(OsStr::new(name)) {
+            self.set(name, value);
+        }
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
-        self.0.insert(name.into(), value.into());
+        self.0.extend([shared((name.into(), value.into()))]);
     }
 
     pub fn prepend_path(&mut self, name: &str, directory: &Path) {
@@ -77,7 +81,7 @@ impl Environment {
 
     fn set_joined(&mut self, name: &str, parts: [Option<OsString>; 2]) {
         let parts: Vec<OsString> = parts.into_iter().flatten().collect();
-        self.0.insert(name.into(), parts.join(OsStr::new(":")));
+        self.set(name, parts.join(OsStr::new(":")));
     }
 
     /// Steers common programs away from what the sandbox refuses.
@@ -110,9 +114,18 @@ impl Environment {
             let options = format!("-XX:-UsePerfData \"-Djava.io.tmpdir={}\"", tmpdir.display());
             of_slot.push(("JAVA_TOOL_OPTIONS", OsString::from(options)));
         }
-        let entry = |name: &OsStr, value: &OsStr| [name, value].join(OsStr::new("="));
+        let entry = |name: &OsStr, value: &OsStr| {
+            // With room for the zero that ends a C string.
+            let mut entry = OsString::with_capacity(name.len() + value.len() + 2);
+            entry.extend([name, "=".as_ref(), value]);
+            entry
+        };
         let of_slot = of_slot.into_iter().filter(|(name, _)| self.get(name).is_none());
         let of_slot = of_slot.map(move |(name, value)| entry(name.as_ref(), &value));
         self.0.iter().map(move |(name, value)| entry(name, value)).chain(of_slot)
     }
+}
+
+fn shared((name, value): (OsString, OsString)) -> (Arc<OsStr>, Arc<OsStr>) {
+    (name.into(), value.into())
 }

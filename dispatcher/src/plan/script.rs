@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use nix::fcntl::OFlag;
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 
 use super::installation::{Program, is_named, parts_of};
 use super::programs::Lookup;
@@ -91,10 +91,7 @@ impl Invocation {
             }
         })?;
         let unreadable = || format!("cannot read {}", named.display());
-        // Asked of the open file, so that no link can be swapped between the check and the read.
-        let file = open(&path).with_context(unreadable)?;
-        let real = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))
-            .with_context(unreadable)?;
+        let (file, real) = open_canonical(&path).with_context(unreadable)?;
         ensure!(
             may_read(&real),
             "the script {} is outside what the caller may read",
@@ -153,6 +150,21 @@ fn missing_interpreter(name: impl std::fmt::Display) -> anyhow::Error {
 /// It does not wait for a FIFO.
 fn open(path: &Path) -> io::Result<File> {
     File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)
+}
+
+/// A file and its canonical path, with no moment between in which a link could be swapped.
+fn open_canonical(path: &Path) -> io::Result<(File, PathBuf)> {
+    let how = OpenHow::new()
+        .flags(OFlag::O_NONBLOCK | OFlag::O_CLOEXEC)
+        .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    if let Ok(file) = openat2(AT_FDCWD, path, how)
+        && path.is_absolute()
+        && path.iter().all(|name| name != "..")
+    {
+        return Ok((file.into(), path.components().collect()));
+    }
+    let file = open(path)?;
+    std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).map(|real| (file, real))
 }
 
 /// The first bytes of a file.

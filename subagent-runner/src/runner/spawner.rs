@@ -78,7 +78,7 @@ impl Spawners {
         }
         let Some(confinement) = launch.sandbox.take() else {
             let at = Instant::now();
-            let pid = self.common.spawn(&launch, &fds)?;
+            let pid = self.common.spawn(&launch, &fds, false)?;
             self.switch.aim(pid);
             return Ok(Started { pid, at, limits, writable, watch: None });
         };
@@ -113,7 +113,13 @@ impl Spawner {
         thread::Builder::new().name("spawner".into()).spawn(move || {
             let _ = ready.send(sandbox::confine_thread(variant));
             for (launch, fds) in incoming {
-                let _ = outgoing.send(common.spawn(&launch, &fds));
+                // Where signals are checked by group, a script must be unable to join the runner's.
+                // Elsewhere a session is spared: the scheduler makes a group for each.
+                let _ = outgoing.send(common.spawn(
+                    &launch,
+                    &fds,
+                    !variant.landlock_confines_signals(),
+                ));
             }
         })?;
         // The broker starts from this thread, so that it does not inherit the filter.
@@ -124,7 +130,7 @@ impl Spawner {
 }
 
 impl Common {
-    fn spawn(&self, launch: &Launch, fds: &[OwnedFd]) -> Result<Pid> {
+    fn spawn(&self, launch: &Launch, fds: &[OwnedFd], own_session: bool) -> Result<Pid> {
         let file_bytes = oversize::kernel_limit(launch.limits.max_file).min(self.most_file_bytes);
         let mut rlimits = vec![
             (Resource::RLIMIT_NOFILE, self.descriptors.0, self.descriptors.1),
@@ -143,6 +149,7 @@ impl Common {
             stdio: [fds[0].as_fd(), fds[1].as_fd(), fds[2].as_fd()],
             rlimits: &rlimits,
             ruleset: fds.get(3).map(AsFd::as_fd),
+            own_session,
         };
         vfork::spawn(&exec).map_err(|(step, errno)| {
             let action = match step {

@@ -23,6 +23,10 @@ pub struct Variant {
 }
 
 impl Variant {
+    pub fn landlock_confines_signals(self) -> bool {
+        self.landlock_abi >= 6
+    }
+
     pub fn of(confinement: &Confinement) -> Self {
         let open_network = confinement.network == Network::Open;
         Self { landlock_abi: confinement.landlock_abi, open_network }
@@ -68,7 +72,7 @@ impl Rules {
         rules.set(table::FORBIDDEN, Rule::new(Fail(EPERM)));
         rules.files(variant.landlock_abi);
         rules.processes();
-        rules.signals(variant.landlock_abi);
+        rules.signals(variant);
         rules.sockets(variant.open_network);
         if !variant.open_network {
             rules.close_network();
@@ -137,9 +141,9 @@ impl Rules {
         self.set("ioprio_set", by_kind(IOPRIO_WHO_PROCESS));
     }
 
-    fn signals(&mut self, abi: u8) {
+    fn signals(&mut self, variant: Variant) {
         let probe = [is(1, 0)];
-        if abi >= 6 {
+        if variant.landlock_confines_signals() {
             // Landlock confines signals, but would make every other process look dead to signal 0.
             return self.set("kill", Rule::new(Allow).case(probe, self.broker_or(Allow)));
         }

@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
-use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, setsid};
+use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, setpgid, setsid};
 
 const STACK_BYTES: usize = 64 << 10;
 
@@ -27,6 +27,7 @@ pub struct Exec<'a> {
     /// Resource, soft limit, hard limit.
     pub rlimits: &'a [(Resource, u64, u64)],
     pub ruleset: Option<BorrowedFd<'a>>,
+    pub own_session: bool,
 }
 
 /// The step at which a start failed.
@@ -46,7 +47,7 @@ struct Shared<'a> {
     failure: Option<(Step, Errno)>,
 }
 
-/// Starts the process as the leader of a new session. A child that failed is left to be reaped.
+/// Starts the process as the leader of a new group. A child that failed is left to be reaped.
 ///
 /// The process must have no signal handlers, since one would run on the memory that the child
 /// shares with it: see `reset_signal_dispositions`.
@@ -89,8 +90,11 @@ fn become_script(shared: &Shared<'_>) -> Result<Infallible, (Step, Errno)> {
 }
 
 fn prepare(exec: &Exec<'_>) -> nix::Result<()> {
-    // In a session of its own, the script can join no process group but its descendants'.
-    setsid()?;
+    if exec.own_session {
+        setsid().map(drop)
+    } else {
+        setpgid(Pid::from_raw(0), Pid::from_raw(0))
+    }?;
     set_pdeathsig(Signal::SIGKILL)?;
     dup2_stdin(exec.stdio[0])?;
     dup2_stdout(exec.stdio[1])?;
