@@ -22,6 +22,9 @@ SAMPLE_SECONDS = 0.02
 
 Stream = Union[int, IO[bytes], None]
 
+# In the home directory, as by default: anywhere else, hiding it takes more sandbox rules.
+STATE = Path.home() / ".cache" / "dispatcher-bench"
+
 
 @dataclass(frozen=True)
 class Contender:
@@ -88,8 +91,8 @@ def race(workload: Workload, rounds: int, directory: Path, scratch: Path) -> lis
 
 def run_once(contender: Contender, workload: Workload, directory: Path, scratch: Path) -> Run:
     # A resumable batch would find its work done by the round before.
-    shutil.rmtree(scratch / "state", ignore_errors=True)
-    env = {**os.environ, "DISPATCHER_STATE_DIR": str(scratch / "state")}
+    shutil.rmtree(STATE, ignore_errors=True)
+    env = {**os.environ, "DISPATCHER_STATE_DIR": str(STATE)}
     env.pop("DISPATCHER_CONFIG", None)
 
     with ExitStack() as stack:

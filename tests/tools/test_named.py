@@ -119,3 +119,17 @@ def test_a_bad_name_runs_nothing(dispatcher, flag, words):
     done = dispatcher.call("run", flag, "--allow-write=.", "a.sh")
     assert (done.returncode, (dispatcher.cwd / "ran").exists()) == (3, False)
     assert words in done.stdout + done.stderr
+
+
+def test_its_secret_file_and_the_config_are_hidden_from_the_caller(dispatcher):
+    dispatcher.write("token", DECOY)
+    config = define(dispatcher, 'echo "${#T}"', secret=["T=@token"])
+    reads = [("read_file", {"path": path}) for path in ("token", "tools.toml")]
+    length, *refused = calls(dispatcher, [("mine", {}), *reads], config)
+    assert (length, [error["code"] for error in refused]) == (len(DECOY), ["denied"] * 2)
+
+
+def test_a_caller_that_could_plant_its_code_does_not_get_its_secret(dispatcher):
+    config = define(dispatcher, "echo 1", secret=[f"T={DECOY}"])
+    assert call(dispatcher, "mine", {}, config) == 1
+    assert "may write" in call(dispatcher, "mine", {}, config, "--allow-write=.")["message"]

@@ -4,6 +4,8 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use nix::unistd::{AccessFlags, eaccess, geteuid};
+
 #[derive(Default)]
 pub struct Survey {
     /// The fewest files and directories that cover the world-readable part.
@@ -16,8 +18,10 @@ pub struct Survey {
 
 pub fn survey() -> Survey {
     let (mut survey, etc) = (Survey::default(), Path::new("/etc"));
-    // `/etc` is always covered piecemeal, so that a secret added to it later is not covered.
-    visit(etc, &mut survey);
+    // Every rule is copied at each start. An ordinary user, whom modes keep out, mostly needs one.
+    if visit(etc, &mut survey) && !geteuid().is_root() {
+        (survey.public, survey.mixed) = (vec![etc.to_owned()], Vec::new());
+    }
     let entries = fs::read_dir(etc).into_iter().flatten().flatten();
     let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
     survey.linked_files = links
@@ -32,7 +36,7 @@ fn is_public(metadata: &fs::Metadata) -> bool {
     metadata.mode() & needed == needed
 }
 
-/// Adds the public entries of `directory`, and returns whether that is all of them.
+/// Adds the public entries of `directory`, and returns whether we can read no others.
 fn visit(directory: &Path, survey: &mut Survey) -> bool {
     let Ok(entries) = fs::read_dir(directory) else { return false };
     let mut all_public = true;
@@ -45,7 +49,7 @@ fn visit(directory: &Path, survey: &mut Survey) -> bool {
             Ok(metadata) if is_public(&metadata) => {
                 let (path, before) = (entry.path(), (survey.public.len(), survey.mixed.len()));
                 if !metadata.is_dir() || visit(&path, survey) {
-                    // Each rule is copied at every start, and one for mere links would cover nothing.
+                    // A rule for mere links would cover nothing.
                     let has_files = !metadata.is_dir() || survey.public.len() > before.0;
                     survey.public.truncate(before.0);
                     survey.mixed.truncate(before.1);
@@ -54,7 +58,11 @@ fn visit(directory: &Path, survey: &mut Survey) -> bool {
                     all_public = false;
                 }
             }
-            _ => all_public = false,
+            Ok(metadata) => {
+                let needed = if metadata.is_dir() { AccessFlags::X_OK } else { AccessFlags::R_OK };
+                all_public &= eaccess(&entry.path(), needed).is_err();
+            }
+            Err(_) => all_public = false,
         }
     }
     all_public
