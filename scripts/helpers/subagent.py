@@ -55,7 +55,7 @@ class _Channel:
         self.input_line = None
         if os.environ.get("SUBAGENT_TOOLS") == "1":
             os.environ["SUBAGENT_TOOLS"] = "taken"
-            self.replies = open(os.dup(0), "rb")
+            self.replies = os.fdopen(os.dup(0), "rb")
             # The input is there before the script starts, unless the script has read it already.
             if select.select([0], [], [], 0)[0]:
                 self.input_line = self.replies.readline()

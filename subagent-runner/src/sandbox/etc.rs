@@ -4,7 +4,9 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{AccessFlags, eaccess, geteuid};
+use rustix::fs::{Access, AtFlags, CWD, accessat};
+use rustix::io::Errno;
+use rustix::process::geteuid;
 
 #[derive(Default)]
 pub struct Survey {
@@ -59,8 +61,10 @@ fn visit(directory: &Path, survey: &mut Survey) -> bool {
                 }
             }
             Ok(metadata) => {
-                let needed = if metadata.is_dir() { AccessFlags::X_OK } else { AccessFlags::R_OK };
-                all_public &= eaccess(&entry.path(), needed).is_err();
+                let needed = if metadata.is_dir() { Access::EXEC_OK } else { Access::READ_OK };
+                // Without EACCESS, the check would leave out a capability that the task keeps.
+                all_public &=
+                    accessat(CWD, entry.path(), needed, AtFlags::EACCESS) == Err(Errno::ACCESS);
             }
             Err(_) => all_public = false,
         }
