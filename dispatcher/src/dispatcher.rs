@@ -227,7 +227,8 @@ impl Dispatcher {
                         Err(error) if was_new => bail!("the runner did not start: {error}"),
                         Err(_) => None,
                     };
-                    // A file tool or a child that outlasted it may have written in its TMPDIR after that was emptied.
+                    // A file tool or a child that outlasted it may have written in its TMPDIR
+                    // after that was emptied.
                     if caller.close().await {
                         slot.retire();
                     }

@@ -24,9 +24,14 @@ pub fn read(path: &Path) -> Result<String> {
     read_all(file, path.display())
 }
 
+/// Opening a FIFO would otherwise wait for a writer.
+pub(crate) fn open_without_waiting(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)
+}
+
 /// Reads a file that a task may have put there, so never a FIFO or a device.
 pub(crate) fn read_regular(path: &Path) -> Option<String> {
-    let file = File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path).ok()?;
+    let file = open_without_waiting(path).ok()?;
     file.metadata().ok().filter(|metadata| metadata.is_file()).and_then(|_| read_all(file, "").ok())
 }
 

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use serde::Deserialize;
 use subagent_runner::sandbox::{Grants, Network};
 use subagent_runner::tmpdir;
 use tokio::sync::Semaphore;
@@ -141,18 +140,11 @@ impl Parent {
 
     /// The task that `json` describes, with what it leaves out inherited.
     pub fn child(self: &Arc<Self>, json: &str) -> Result<Task, Box<Outcome>> {
-        #[derive(Deserialize)]
-        struct Named {
-            id: String,
-        }
         let refuse = |id: &str, why: &dyn std::fmt::Display| {
             Box::new(Outcome::because(id, Status::NotStarted, why))
         };
         let asked: Task = crate::source::parse_object(json).map_err(|why| {
-            refuse(
-                &serde_json::from_str(json).map_or_else(|_| "task".into(), |named: Named| named.id),
-                &why,
-            )
+            refuse(crate::source::given_id(json).as_deref().unwrap_or("task"), &why)
         })?;
         let members = json
             .parse::<Json>()

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -147,11 +147,6 @@ fn missing_interpreter(name: impl std::fmt::Display) -> anyhow::Error {
     anyhow!("the interpreter {name} was not found")
 }
 
-/// It does not wait for a FIFO.
-fn open(path: &Path) -> io::Result<File> {
-    File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)
-}
-
 /// A file and its canonical path, with no moment between in which a link could be swapped.
 fn open_canonical(path: &Path) -> io::Result<(File, PathBuf)> {
     let how = OpenHow::new()
@@ -163,13 +158,13 @@ fn open_canonical(path: &Path) -> io::Result<(File, PathBuf)> {
     {
         return Ok((file.into(), path.components().collect()));
     }
-    let file = open(path)?;
+    let file = text::open_without_waiting(path)?;
     std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).map(|real| (file, real))
 }
 
 /// The first bytes of a file.
 pub fn head(path: &Path) -> io::Result<Vec<u8>> {
-    head_of(&open(path)?)
+    head_of(&text::open_without_waiting(path)?)
 }
 
 fn head_of(file: &File) -> io::Result<Vec<u8>> {

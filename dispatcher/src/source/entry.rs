@@ -42,6 +42,15 @@ pub fn parse_object<T: serde::de::DeserializeOwned>(json: &str) -> Result<T, Str
     Entry::at(1, json).parse().map_err(|fault| fault.message)
 }
 
+/// The `id` of a task that is otherwise unreadable.
+pub fn given_id(json: &str) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Named {
+        id: String,
+    }
+    parse_object(json).ok().map(|named: Named| named.id)
+}
+
 impl<Text: AsRef<str>> Entry<Text> {
     pub fn at(line: usize, json: Text) -> Self {
         Self { json, line, line_map: Vec::new() }

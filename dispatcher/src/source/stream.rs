@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::{self, Stream, StreamExt};
-use serde::Deserialize;
 use tokio::time::{Instant, timeout};
 
-use super::entry::Entry;
+use super::entry::{Entry, given_id};
 use super::{Defaults, Item};
 use crate::{CancellationToken, Outcome, Status, Task, text};
 
@@ -37,15 +36,9 @@ pub fn tasks(defaults: Arc<Defaults>, cancel: CancellationToken) -> impl Stream<
 }
 
 fn parse(entry: &Entry, defaults: &Defaults) -> Item {
-    #[derive(Deserialize)]
-    struct Named {
-        id: String,
-    }
     let task = entry.parse::<Task>().map(|task| defaults.apply(task));
     let checked = task.and_then(|task| task.check().map(|()| task).map_err(|why| entry.fault(why)));
-    checked.map_err(|fault| {
-        refuse(entry.parse::<Named>().ok().map(|named| named.id), fault.line, &fault.message)
-    })
+    checked.map_err(|fault| refuse(given_id(&entry.json), fault.line, &fault.message))
 }
 
 fn refuse(id: Option<String>, line: usize, why: &str) -> Box<Outcome> {

@@ -277,9 +277,7 @@ impl State {
                 let (id, at, line): (String, Option<i64>, Option<String>) = row?;
                 let outcome = match line {
                     Some(line) => serde_json::from_str(&line)?,
-                    None if at.is_some() => {
-                        Outcome::because(&id, Status::Unknown, "it was running when its owner died")
-                    }
+                    None if at.is_some() => super::orphaned(&id),
                     None => {
                         Outcome::because(&id, Status::Cancelled, "its owner died before it started")
                     }

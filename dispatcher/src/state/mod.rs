@@ -26,7 +26,7 @@ pub use log::Log;
 pub(crate) use resume::Digest;
 pub use resume::Resume;
 
-use crate::{Bytes, random};
+use crate::{Bytes, Outcome, Status, random};
 
 const FILE_NAME: &str = "state.db";
 /// Entry N takes a file from version N to version N + 1.
@@ -196,6 +196,11 @@ impl State {
             })
             .await;
     }
+}
+
+/// The outcome of a task that has a recorded start and no recorded end.
+fn orphaned(id: &str) -> Outcome {
+    Outcome::because(id, Status::Unknown, "it was running when its owner died")
 }
 
 fn now() -> i64 {

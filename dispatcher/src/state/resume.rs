@@ -96,11 +96,8 @@ impl Resume {
             // Editing a task after a crash does not make it safe to run again.
             None => self.unknown.contains(id),
         };
-        Ok((is_unknown && !self.retry_unknown).then(|| {
-            let unknown =
-                Outcome::because(id, Status::Unknown, "it was running when its owner died");
-            Outcome { hint: Some("--retry-unknown".into()), ..unknown }
-        }))
+        Ok((is_unknown && !self.retry_unknown)
+            .then(|| Outcome { hint: Some("--retry-unknown".into()), ..super::orphaned(id) }))
     }
 
     pub(crate) async fn start(&self, digest: Digest, id: &str) -> Result<()> {

@@ -25,6 +25,10 @@ impl ToolError {
         }
     }
 
+    pub fn invalid_params(why: impl Display) -> Self {
+        Self::new("invalid_params", why)
+    }
+
     /// `what` completes "the sandbox refused ...".
     pub fn denied(what: String, flags: String) -> Self {
         let error = Self::new("denied", format!("the sandbox refused {what}; that needs {flags}"));

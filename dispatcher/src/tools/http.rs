@@ -28,24 +28,23 @@ pub struct Params {
     body: Option<Json>,
 }
 
-fn invalid(why: impl std::fmt::Display) -> ToolError {
-    ToolError::new("invalid_params", why)
-}
-
 fn failed(error: impl std::error::Error + Send + Sync + 'static) -> ToolError {
     ToolError::new("failed", anyhow::Error::new(error))
 }
 
 pub async fn call(caller: &Caller<'_>, params: Params) -> Answer {
-    let mut url = Url::parse(&params.url).map_err(|why| invalid(format!("`url`: {why}")))?;
+    let mut url = Url::parse(&params.url)
+        .map_err(|why| ToolError::invalid_params(format!("`url`: {why}")))?;
     let mut method: Method = params
         .method
         .map_or(Ok(Method::GET), |name| name.to_uppercase().parse())
-        .map_err(invalid)?;
+        .map_err(ToolError::invalid_params)?;
     let mut headers = HeaderMap::new();
     for (name, value) in &params.headers {
-        headers
-            .insert(HeaderName::try_from(name).map_err(invalid)?, value.parse().map_err(invalid)?);
+        headers.insert(
+            HeaderName::try_from(name).map_err(ToolError::invalid_params)?,
+            value.parse().map_err(ToolError::invalid_params)?,
+        );
     }
     let mut body = params.body.map(|json| {
         serde_json::from_str(json.as_str()).unwrap_or_else(|_| {
@@ -93,7 +92,7 @@ fn permitted(caller: &Caller<'_>, url: &Url) -> Result<Url, ToolError> {
     let host = url.host_str().filter(|_| matches!(url.scheme(), "http" | "https"));
     let host: Host = host
         .and_then(|host| host.parse().ok())
-        .ok_or_else(|| invalid("only http and https URLs work"))?;
+        .ok_or_else(|| ToolError::invalid_params("only http and https URLs work"))?;
     let network = caller.plan.sandbox.as_ref().map_or(&Network::Open, |sandbox| &sandbox.network);
     let to = |host| Destination { host, port: url.port_or_known_default() };
     let wanted = to(host);

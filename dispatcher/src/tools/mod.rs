@@ -129,6 +129,6 @@ fn parse<T: DeserializeOwned>(tool: &str, params: &Json) -> Result<T, ToolError>
     parsed.map_err(|why| {
         let known = BUILT_IN.iter().find(|built_in| built_in.name == tool);
         let takes = known.map(|built_in| built_in.params.join(", ")).unwrap_or_default();
-        ToolError::new("invalid_params", format!("{why}. {tool} takes {takes}"))
+        ToolError::invalid_params(format!("{why}. {tool} takes {takes}"))
     })
 }

@@ -47,10 +47,6 @@ struct Match {
     text: String,
 }
 
-fn invalid(why: impl std::fmt::Display) -> ToolError {
-    ToolError::new("invalid_params", why)
-}
-
 pub fn search(params: &Params) -> Answer {
     let root = params.path.as_deref().unwrap_or(Path::new("."));
     root.metadata().map_err(|error| explain(&error, root, false))?;
@@ -59,18 +55,18 @@ pub fn search(params: &Params) -> Answer {
         .crlf(true)
         .line_terminator(Some(b'\n'))
         .build(&params.pattern);
-    let matcher = matcher.map_err(invalid)?;
+    let matcher = matcher.map_err(ToolError::invalid_params)?;
     let mut globs = OverrideBuilder::new(root);
     if let Some(glob) = &params.glob {
         // It may be written from `path`, or as the matches' paths are.
         let from_root = Path::new(glob).strip_prefix(root).ok().and_then(Path::to_str);
         for glob in from_root.into_iter().chain([glob.trim_start_matches("./")]) {
-            globs.add(glob).map_err(invalid)?;
+            globs.add(glob).map_err(ToolError::invalid_params)?;
         }
     }
     let mut walk = WalkBuilder::new(root);
     walk.standard_filters(false)
-        .overrides(globs.build().map_err(invalid)?)
+        .overrides(globs.build().map_err(ToolError::invalid_params)?)
         .sort_by_file_name(Ord::cmp);
     walk.filter_entry(|entry| entry.file_name() != ".git");
 
