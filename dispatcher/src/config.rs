@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use crate::Task;
 use crate::outcome::ERROR_CHARS;
@@ -26,6 +27,8 @@ pub struct Config {
     pub private_files: Vec<PathBuf>,
     /// How many levels of tasks `spawn` may make.
     pub max_depth: u32,
+    /// How long a warm Python waits for another task. With zero, every task starts cold.
+    pub keep_warm: Duration,
     /// Makes this process a subreaper, which kills what a dead runner leaves behind. Only for a
     /// program that starts no children in other sessions itself, since it would kill those too.
     pub adopt_orphans: bool,
@@ -48,6 +51,7 @@ impl Config {
             tools: BTreeMap::new(),
             private_files: Vec::new(),
             max_depth: 1,
+            keep_warm: Duration::from_secs(300),
             adopt_orphans: false,
         }
     }

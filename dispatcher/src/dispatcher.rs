@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::{BoxFuture, FutureExt};
+use subagent_runner::protocol::Warmth;
 use subagent_runner::sandbox::Policy;
 use tokio::sync::{OnceCell, SemaphorePermit};
 
@@ -207,6 +208,14 @@ impl Dispatcher {
         }
     }
 
+    fn warmth(&self, slot: &mut Slot, plan: &Plan) -> Option<Warmth> {
+        let Shared { config, planner, pool, .. } = &*self.0;
+        if slot.is_new() || !plan.may_start_warm() || config.keep_warm.is_zero() {
+            return None;
+        }
+        plan.warmth(planner.warm_server()?, slot.keep_warm(&pool.warm_places)?, config.keep_warm)
+    }
+
     /// Runs the task on `slot`, or on another if its runner died while it was idle.
     async fn observe(
         &self,
@@ -217,7 +226,8 @@ impl Dispatcher {
         loop {
             let was_new = slot.is_new();
             match slot.prepare(plan, self.0.planner.library()) {
-                Ok(launch) => {
+                Ok(mut launch) => {
+                    launch.warmth = self.warmth(slot, plan);
                     let ruleset =
                         slot.ruleset().filter(|_| plan.sandbox.is_some() && !plan.tools.is_empty());
                     let ruleset = ruleset.map(|ruleset| ruleset.try_clone()).transpose()?;

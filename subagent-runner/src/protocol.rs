@@ -48,6 +48,23 @@ pub struct Launch {
     pub writable: Vec<OsString>,
     /// `None` lifts the sandbox.
     pub sandbox: Option<Confinement>,
+    /// Set for Python that may run in a fork of a warm interpreter.
+    pub warmth: Option<Warmth>,
+}
+
+/// What it takes to start a task warm.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Warmth {
+    /// The script that makes the task's interpreter a server.
+    pub server: CString,
+    /// The task's `sys.path[0]`.
+    pub first_path: CString,
+    /// The names of the variables that only the task's own process may see.
+    pub private: Vec<String>,
+    /// A digest of the Landlock rules. Domains nest, so a server with others would narrow them.
+    pub rules: u64,
+    /// How long the server is kept without a task.
+    pub lifetime: Duration,
 }
 
 /// The part of a sandbox that the filter and the broker enforce.

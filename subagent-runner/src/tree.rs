@@ -1,11 +1,40 @@
-//! The descendants of this process, as `/proc` shows them.
+//! The processes of the current task, as `/proc` shows them: all descendants of this process,
+//! except for its warm servers and their waiting forks.
 
 use std::fs;
 use std::io::Read;
 use std::str::FromStr;
+use std::sync::Mutex;
 
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getpgid, getpid};
+
+use crate::lock;
+
+static SET_ASIDE: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
+/// A child that is set aside, and the one child of that which belongs to the task.
+static ADOPTED: Mutex<Option<(Pid, Pid)>> = Mutex::new(None);
+
+/// Leaves a child, with its descendants, out of every task.
+pub(crate) fn set_aside(child: Pid) {
+    lock(&SET_ASIDE).push(child);
+}
+
+/// Returns whether it had been set aside.
+pub(crate) fn cease_to_set_aside(child: Pid) -> bool {
+    lock(&SET_ASIDE).extract_if(.., |aside| *aside == child).count() > 0
+}
+
+pub(crate) fn set_adopted(server_and_fork: Option<(Pid, Pid)>) {
+    *lock(&ADOPTED) = server_and_fork;
+}
+
+/// The children of this process that belong to the task.
+pub(crate) fn task_roots() -> Vec<Pid> {
+    let mut roots = children(getpid());
+    roots.retain(|child| !lock(&SET_ASIDE).contains(child));
+    roots
+}
 
 /// One look at a process.
 #[derive(Clone, Copy, Debug)]
@@ -95,11 +124,16 @@ pub fn is_visible() -> bool {
     fs::exists("/proc/thread-self/children").unwrap_or(false)
 }
 
-/// The descendants of this process, each after its parent. `on_found` runs before each is read.
+/// The processes of the task, each after its parent. `on_found` runs before each is read.
 pub(crate) fn descendants(mut on_found: impl FnMut(Pid)) -> Vec<Process> {
     let mut found = Vec::new();
     let mut seen = std::collections::HashSet::new();
-    let mut pending = children(getpid());
+    let mut pending = task_roots();
+    // Its server reaps the fork, so only its parent shows that the id still means it.
+    let adopted = *lock(&ADOPTED);
+    let adopted =
+        adopted.filter(|&(server, fork)| Process::read(fork).is_some_and(|p| p.parent == server));
+    pending.extend(adopted.map(|(_, fork)| fork));
     while let Some(pid) = pending.pop() {
         // A process that is adopted during the walk shows up under both parents.
         if seen.insert(pid) {
@@ -113,10 +147,14 @@ pub(crate) fn descendants(mut on_found: impl FnMut(Pid)) -> Vec<Process> {
     found
 }
 
-/// Whether the process or thread `id` descends from this process; `None` if there is no such id.
+/// Whether the process or thread `id` is part of the task; `None` if there is no such id.
 pub(crate) fn is_descendant(id: Pid) -> Option<bool> {
     let ancestry = std::iter::successors(Some(Process::read(id)?), |p| Process::read(p.parent));
-    Some(ancestry.into_iter().any(|process| process.parent == getpid()))
+    let is_root = |process: Process| {
+        process.parent == getpid() && !lock(&SET_ASIDE).contains(&process.pid)
+            || *lock(&ADOPTED) == Some((process.parent, process.pid))
+    };
+    Some(ancestry.into_iter().any(is_root))
 }
 
 /// Asks every descendant to exit, waking those that are stopped.

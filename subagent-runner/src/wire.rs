@@ -30,7 +30,12 @@ impl<'fd> Outgoing<'fd> {
         let mut frame = postcard::to_extend(message, frame).map_err(io::Error::other)?;
         let length = u32::try_from(frame.len() - HEADER).map_err(io::Error::other)?;
         frame[..HEADER].copy_from_slice(&length.to_ne_bytes());
-        Ok(Self { frame, sent: 0, fds })
+        Ok(Self::raw(frame, fds))
+    }
+
+    /// Bytes that have a framing of their own.
+    pub(crate) fn raw(frame: Vec<u8>, fds: &'fd [BorrowedFd<'fd>]) -> Self {
+        Self { frame, sent: 0, fds }
     }
 
     /// Sends what is left. After `WouldBlock`, call it again.

@@ -211,6 +211,14 @@ impl Setup {
         (config.error_chars, config.stats, config.keep_logs) =
             (self.error_chars, self.stats, self.keep_logs);
         (config.tools, config.max_depth) = (defaults.tools(&self.tool)?, self.max_depth.into());
+        if let Some(time) =
+            std::env::var("DISPATCHER_KEEP_WARM").ok().filter(|time| !time.is_empty())
+        {
+            config.keep_warm = time
+                .parse::<Span>()
+                .map_err(|why| anyhow::anyhow!("DISPATCHER_KEEP_WARM: {why}"))?
+                .0;
+        }
         // A tool's secret may be written in the configuration itself.
         let has_secrets = config.tools.values().any(|tool| !tool.secret.is_empty());
         config

@@ -9,6 +9,7 @@ mod programs;
 mod reach;
 pub mod script;
 mod secrets;
+mod warm;
 mod wary;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,11 +17,11 @@ use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Value, json};
-use subagent_runner::protocol::{Confinement, Launch};
+use subagent_runner::protocol::{Confinement, Launch, Warmth};
 use subagent_runner::sandbox::{self, Access, Grants, Network, Policy, ReadBase};
 use subagent_runner::tmpdir;
 
@@ -49,6 +50,8 @@ pub struct Plan {
     /// What marks a line of stdout as a call.
     pub rpc_key: String,
     pub sandbox: Option<Sandbox>,
+    /// `sys.path[0]`, for Python that may start warm.
+    first_path: Option<PathBuf>,
 }
 
 pub struct Sandbox {
@@ -66,6 +69,7 @@ pub struct Planner {
     secrets: Secrets,
     environment: Environment,
     library: PathBuf,
+    warm_server: OnceLock<Option<PathBuf>>,
     named_tools: BTreeMap<String, Task>,
     git: git::GlobalConfig,
     landlock_abi: OnceLock<Result<u8, String>>,
@@ -99,6 +103,7 @@ impl Planner {
             environment: Environment::from_caller(),
             git: git::GlobalConfig::install(&library)?,
             library,
+            warm_server: OnceLock::new(),
             named_tools,
             landlock_abi: OnceLock::new(),
             answered: Mutex::default(),
@@ -107,6 +112,11 @@ impl Planner {
 
     pub fn library(&self) -> &Path {
         &self.library
+    }
+
+    /// Written when it is first needed, which a single run is spared.
+    pub fn warm_server(&self) -> Option<&Path> {
+        self.warm_server.get_or_init(|| library::install_warm_server(&self.library).ok()).as_deref()
     }
 
     pub fn plan(&self, task: Task) -> Result<Plan> {
@@ -131,8 +141,8 @@ impl Planner {
                 .as_ref()
                 .is_none_or(|reach| reach.can_read(script) && !script.starts_with("/proc"))
         };
-        let invocation =
-            Invocation::of(&task, &cwd, &self.programs.lookup(&environment, &cwd), may_read)?;
+        let lookup = self.programs.lookup(&environment, &cwd);
+        let invocation = Invocation::of(&task, &cwd, &lookup, may_read)?;
         let places: Vec<&Path> = invocation.script.as_deref().into_iter().chain([&*cwd]).collect();
         origin.iter().try_for_each(|origin| origin.check_out_of_reach(&task, &places))?;
         if let Some(directory) = &invocation.program.path_prefix {
@@ -151,7 +161,9 @@ impl Planner {
             tools,
             rpc_key,
             sandbox: None,
+            first_path: None,
         };
+        plan.first_path = warm::first_path(&plan, &lookup);
         if plan.task.sandbox.unwrap_or(true) {
             let sandbox = self.confine(&plan, reach.as_ref())?;
             plan.environment.adapt_to_sandbox(self.git.replacement(&sandbox.access));
@@ -220,6 +232,28 @@ impl Plan {
         self.task.origin.as_ref()?.parent.host.as_deref()
     }
 
+    /// What this task, and those that it descends from, may write.
+    fn writable_by_lineage(&self) -> impl Iterator<Item = &PathBuf> {
+        let above = self.task.origin.iter().flat_map(|origin| &origin.parent.writable_by_lineage);
+        self.writable.iter().chain(above)
+    }
+
+    pub fn may_start_warm(&self) -> bool {
+        self.first_path.is_some()
+    }
+
+    /// What it takes to start warm, under the Landlock rules with this digest.
+    pub fn warmth(&self, server: &Path, rules: u64, lifetime: Duration) -> Option<Warmth> {
+        let secrets = self.task.secret.iter().filter_map(|entry| entry.split('=').next());
+        Some(Warmth {
+            server: c_string(server).ok()?,
+            first_path: c_string(self.first_path.as_ref()?).ok()?,
+            private: secrets.chain(["SUBAGENT_RPC", "SUBAGENT_TOOLS"]).map(str::to_owned).collect(),
+            rules,
+            lifetime,
+        })
+    }
+
     /// The message that starts this task in the slot whose directory is `slot`.
     pub fn launch(&self, slot: &Path) -> Result<Launch> {
         let owned = |paths: &[PathBuf]| paths.iter().map(OsString::from).collect();
@@ -237,6 +271,7 @@ impl Plan {
                 network: sandbox.network.clone(),
                 sockets: owned(&sandbox.sockets),
             }),
+            warmth: None,
         })
     }
 

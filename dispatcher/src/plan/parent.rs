@@ -60,6 +60,7 @@ pub struct Parent {
     tools: BTreeSet<String>,
     /// Its secrets, which its children are not given, and which their logs must not hold either.
     pub(super) secrets: Vec<String>,
+    pub(super) writable_by_lineage: Vec<PathBuf>,
     pub(super) host: Option<Arc<Host>>,
     depth: u32,
     tool_depth: u32,
@@ -92,7 +93,8 @@ impl Parent {
 
     fn new(plan: &Plan, host: Option<Arc<Host>>, most_timeout: Duration, at_once: usize) -> Self {
         let Task { timeout, grace, idle_timeout, memory, cpu_time, processes, .. } = plan.task;
-        let Task { max_output, max_file, max_result, max_calls, read, sandbox, .. } = plan.task;
+        let Task { max_output, max_file, max_result, max_calls, read, sandbox, cold, .. } =
+            plan.task;
         let task = Task {
             cwd: Some(plan.cwd.clone()),
             env: plan.task.env.clone(),
@@ -111,6 +113,7 @@ impl Parent {
             max_calls,
             read,
             sandbox,
+            cold,
             ..Task::default()
         };
         Self {
@@ -120,6 +123,7 @@ impl Parent {
             tmpdir: None,
             tools: plan.tools.clone(),
             secrets: plan.secrets.clone(),
+            writable_by_lineage: plan.writable_by_lineage().cloned().collect(),
             host,
             depth: 0,
             tool_depth: 0,

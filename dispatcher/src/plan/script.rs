@@ -43,6 +43,8 @@ pub struct Invocation {
     pub script: Option<PathBuf>,
     /// What goes in the slot's code file: inline code, or a script that needed cleaning.
     pub code: Option<String>,
+    /// Whether the interpreter gets source text and no options of the script's choosing.
+    pub is_plain_source: bool,
 }
 
 impl Invocation {
@@ -69,6 +71,7 @@ impl Invocation {
                 leading: leading.iter().map(Into::into).collect(),
                 script: None,
                 code: task.code.clone(),
+                is_plain_source: true,
             });
         };
         let path = Some(resolve_path(named, cwd)).filter(|path| path.is_file());
@@ -102,7 +105,13 @@ impl Invocation {
             let program = lookup
                 .program(&path)
                 .with_context(|| format!("{} is not executable", named.display()))?;
-            return Ok(Self { program, leading: Vec::new(), script, code: None });
+            return Ok(Self {
+                program,
+                leading: Vec::new(),
+                script,
+                code: None,
+                is_plain_source: false,
+            });
         }
 
         let (program, mut leading) = interpreter(&path, &head, lookup)?;
@@ -110,8 +119,9 @@ impl Invocation {
         let as_given = cwd.join(named) == path && !named.as_os_str().as_bytes().starts_with(b"-");
         let needs_cleaning = is_shell(&program.path) && was_saved_on_windows(&head);
         let code = needs_cleaning.then(|| clean_shell_source(&file, &path)).transpose()?;
+        let is_plain_source = leading.is_empty() && !head.contains(&0);
         leading.push(if as_given { named.into() } else { path.into() });
-        Ok(Self { program, leading, script, code })
+        Ok(Self { program, leading, script, code, is_plain_source })
     }
 
     pub fn words(&self, slot: &Path, args: &[OsString]) -> Vec<OsString> {

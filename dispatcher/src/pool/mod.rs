@@ -27,11 +27,15 @@ const DESCRIPTORS_RESERVED: u64 = 32;
 /// A runner that is stuck in the kernel is left to a background thread after this long.
 const DISCARD_PATIENCE: Duration = Duration::from_secs(3);
 
+/// How many runners may keep warm interpreters.
+const MOST_WARM_SLOTS: usize = 32;
+
 pub struct Pool {
     runner: PathBuf,
     idle: Mutex<Vec<Slot>>,
     slots: u32,
     room: Semaphore,
+    pub warm_places: Arc<Semaphore>,
     started: AtomicU64,
     script_descriptors: u64,
     orphans: Option<Arc<Orphans>>,
@@ -52,6 +56,7 @@ impl Pool {
             idle: Mutex::default(),
             slots: slots as u32,
             room: Semaphore::new(slots as usize),
+            warm_places: Arc::new(Semaphore::new(MOST_WARM_SLOTS)),
             started: AtomicU64::new(0),
             script_descriptors,
             orphans: adopt_orphans.then(Orphans::adopt).transpose()?.map(Arc::new),
@@ -98,6 +103,6 @@ impl Pool {
 impl Drop for Pool {
     fn drop(&mut self) {
         // All at once, before each is waited for in turn.
-        lock(&self.idle).iter_mut().for_each(Slot::kill);
+        lock(&self.idle).iter_mut().for_each(Slot::dismiss);
     }
 }

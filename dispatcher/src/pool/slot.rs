@@ -6,12 +6,14 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::Child;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use nix::unistd::Pid;
 use subagent_runner::protocol::{Command, Launch, RUNNER_NAME, Report, Setup};
-use subagent_runner::sandbox::{Access, Network};
+use subagent_runner::sandbox::{Access, Network, Rules};
 use subagent_runner::tmpdir;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Channel;
 use crate::plan::script::CODE_FILE;
@@ -33,7 +35,9 @@ pub struct Slot {
     state: State,
     has_code: bool,
     /// Building a ruleset costs half as much as a shell task, so the last one is kept.
-    ruleset: Option<(Access, bool, OwnedFd)>,
+    ruleset: Option<(Access, bool, Rules)>,
+    /// Held once its runner may keep warm interpreters.
+    warmth: Option<OwnedSemaphorePermit>,
 }
 
 impl Slot {
@@ -42,8 +46,15 @@ impl Slot {
         DirBuilder::new().mode(0o700).create(directory.join(tmpdir::NAME))?;
         let (runner, channel) = Channel::spawn(executable, RUNNER_NAME, false)?;
         tracing::debug!(runner = runner.id(), "started a runner");
-        let slot =
-            Self { runner, channel, directory, state: State::New, has_code: false, ruleset: None };
+        let slot = Self {
+            runner,
+            channel,
+            directory,
+            state: State::New,
+            has_code: false,
+            ruleset: None,
+            warmth: None,
+        };
         slot.channel.send_now(&Setup { slot: slot.directory.clone().into(), descriptors })?;
         Ok(slot)
     }
@@ -54,7 +65,7 @@ impl Slot {
 
     /// The ruleset that [`Self::prepare`] built.
     pub fn ruleset(&self) -> Option<&OwnedFd> {
-        self.ruleset.as_ref().map(|kept| &kept.2)
+        self.ruleset.as_ref().map(|kept| &kept.2.fd)
     }
 
     pub fn pid(&self) -> Pid {
@@ -112,11 +123,19 @@ impl Slot {
         plan.launch(&self.directory)
     }
 
+    /// The digest of its rules, if it has, or can get, a place among the slots that stay warm.
+    pub fn keep_warm(&mut self, places: &Arc<Semaphore>) -> Option<u64> {
+        if self.warmth.is_none() {
+            self.warmth = Some(Arc::clone(places).try_acquire_owned().ok()?);
+        }
+        Some(self.ruleset.as_ref().map_or(0, |kept| kept.2.digest))
+    }
+
     /// Starts the task. An error means that the runner is dead and the task has not started.
     pub async fn launch(&mut self, launch: Launch, stdio: [BorrowedFd<'_>; 3]) -> io::Result<()> {
         self.state = State::Busy;
         let ruleset = self.ruleset.as_ref().filter(|_| launch.sandbox.is_some());
-        let fds: Vec<_> = stdio.into_iter().chain(ruleset.map(|kept| kept.2.as_fd())).collect();
+        let fds: Vec<_> = stdio.into_iter().chain(ruleset.map(|kept| kept.2.fd.as_fd())).collect();
         self.channel.send(&Command::Launch(Box::new(launch)), &fds).await
     }
 
@@ -141,24 +160,25 @@ impl Slot {
         self.channel.has_spoken()
     }
 
-    pub fn kill(&mut self) {
-        let _ = self.runner.kill();
+    /// A runner that has processes to end is asked to exit, since only it can find and reap them.
+    pub fn dismiss(&mut self) {
+        if self.state == State::Busy || self.warmth.is_some() {
+            self.channel.close();
+        } else {
+            let _ = self.runner.kill();
+        }
     }
 
     pub fn kill_and_wait(&mut self) {
-        self.kill();
+        let _ = self.runner.kill();
         let _ = self.runner.wait();
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        if self.state == State::Busy {
-            // The future that ran its task was dropped. Only the runner can find all of the task.
-            self.channel.close();
-            let _ = self.runner.wait();
-        }
-        self.kill_and_wait();
+        self.dismiss();
+        let _ = self.runner.wait();
         let _ = tmpdir::remove_tree(&self.directory);
     }
 }

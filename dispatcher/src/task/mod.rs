@@ -67,6 +67,10 @@ pub struct Task {
     /// Time between attempts [default: 1s]
     #[arg(long, value_name = "TIME", help_heading = "Task")]
     pub retry_delay: Option<Span>,
+    /// Start a new Python for each task, and never fork a warm one
+    #[arg(long, help_heading = "Task")]
+    #[arg(action = ArgAction::Set, num_args = 0, default_missing_value = "true")]
+    pub cold: Option<bool>,
 
     /// Wall clock time until SIGTERM [default: 30s]
     #[arg(long, value_name = "TIME", help_heading = "Limits")]
@@ -163,7 +167,7 @@ impl Task {
         merged! {
             single: id script code language input cwd timeout grace idle_timeout memory cpu_time
                 processes max_output max_file max_result read sandbox adapter schema retries
-                retry_delay max_calls description cancel origin;
+                retry_delay cold max_calls description cancel origin;
             lists: args env secret allow_read allow_write allow_socket allow_net allow_tool
         }
     }

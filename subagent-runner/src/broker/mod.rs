@@ -95,13 +95,13 @@ fn serve(listener: &Arc<Listener>, current: &Current, brokering: Brokering) {
     loop {
         match listener.receive() {
             // The lock is held to the end, so a task that is finishing waits for this answer.
-            Ok(call) => match lock(current).clone() {
-                Some(session) => {
-                    let caller = Caller::new(Arc::clone(listener), call, session, brokering);
-                    caller.reply(answer(&caller));
-                }
-                None => drop(listener.finish(call.id, Err(Errno::EPERM))),
-            },
+            Ok(call) => {
+                let current = lock(current);
+                // Between tasks, a warm server that imports modules has no grants.
+                let session = current.clone().unwrap_or_default();
+                let caller = Caller::new(Arc::clone(listener), call, session, brokering);
+                caller.reply(answer(&caller));
+            }
             // The caller was interrupted or killed before its call was picked up.
             Err(Errno::ENOENT | Errno::EINTR) => {}
             Err(_) => return,

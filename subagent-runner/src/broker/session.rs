@@ -25,6 +25,7 @@ pub struct Muted {
     pub peer: Option<OwnedFd>,
 }
 
+#[derive(Default)]
 pub struct Session {
     network: Network,
     sockets: Vec<PathBuf>,

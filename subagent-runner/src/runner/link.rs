@@ -1,7 +1,7 @@
 //! All that a runner waits for: the dispatcher's messages, and signals.
 
 use std::io::{self, Stdin};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -35,14 +35,15 @@ impl Link {
         self.closed
     }
 
-    /// Sleeps until bytes arrive, a child changes state, or the time is up.
-    pub fn wait(&mut self, timeout: Option<Duration>) {
-        let mut sources = [self.signals.as_fd(), self.socket.as_fd()]
+    /// Sleeps until bytes arrive, here or on `also`, a child changes state, or the time is up.
+    pub fn wait(&mut self, timeout: Option<Duration>, also: Option<BorrowedFd<'_>>) {
+        let signals = self.signals.as_fd();
+        let mut sources = [signals, also.unwrap_or(signals), self.socket.as_fd()]
             .map(|source| PollFd::new(source, PollFlags::POLLIN));
-        let watched = if self.closed { &mut sources[..1] } else { &mut sources[..] };
+        let watched = if self.closed { &mut sources[..2] } else { &mut sources[..] };
         let polled = ppoll(watched, timeout.map(Into::into), None);
         self.closed |= polled.is_err_and(|errno| errno != Errno::EINTR);
-        let [signalled, readable] = sources.map(|source| source.any().unwrap_or(true));
+        let [signalled, _, readable] = sources.map(|source| source.any().unwrap_or(true));
         if signalled && let Ok(Some(signal)) = self.signals.read_signal() {
             self.closed |= signal.ssi_signo != Signal::SIGCHLD as u32;
         }
@@ -60,13 +61,16 @@ impl Link {
         self.inbox.take_fds()
     }
 
-    /// Waits for the next message.
-    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+    /// Waits for the next message. `meanwhile` runs before each sleep, and may bound it.
+    pub fn receive<T: DeserializeOwned>(
+        &mut self,
+        mut meanwhile: impl FnMut() -> Option<Duration>,
+    ) -> io::Result<T> {
         while !self.closed {
             if let Some(message) = self.take()? {
                 return Ok(message);
             }
-            self.wait(None);
+            self.wait(meanwhile(), None);
         }
         Err(io::ErrorKind::UnexpectedEof.into())
     }

@@ -6,6 +6,7 @@ mod meter;
 mod oversize;
 mod spawner;
 mod supervisor;
+mod warm;
 
 use std::fs;
 use std::io;
@@ -38,7 +39,7 @@ pub fn serve_dispatcher() -> io::Result<()> {
     setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
     let _ = fs::write("/proc/self/oom_score_adj", OOM_SCORE_ADJUSTMENT);
 
-    let setup: Setup = link.receive()?;
+    let setup: Setup = link.receive(|| None)?;
     let slot = Path::new(&setup.slot);
     let scratch = slot.parent().ok_or(io::ErrorKind::InvalidInput)?;
     let held = tmpdir::hold(scratch)?;
@@ -53,14 +54,12 @@ pub fn serve_dispatcher() -> io::Result<()> {
 fn serve(link: &mut Link, slot: &Path, descriptors: u64) -> io::Result<()> {
     let mut tmpdir = TmpDir::open(slot)?;
     let mut spawners = Spawners::new(descriptors)?;
+    let mut servers = warm::Servers::default();
     loop {
-        let Command::Launch(launch) = link.receive()? else { continue };
-        let report = match spawners.start(*launch, link.take_fds(), tmpdir.path()) {
-            Ok(task) => Report::Ended(supervisor::supervise(task, link, &mut tmpdir)),
-            Err(error) => {
-                supervisor::reap_failed_start(link);
-                Report::NotStarted(format!("{error:#}"))
-            }
+        let Command::Launch(launch) = link.receive(|| servers.expire())? else { continue };
+        let report = match spawners.start(*launch, link.take_fds(), tmpdir.path(), &mut servers) {
+            Ok(task) => Report::Ended(supervisor::supervise(task, link, &mut tmpdir, &mut servers)),
+            Err(error) => Report::NotStarted(format!("{error:#}")),
         };
         link.send(&report)?;
     }

@@ -5,10 +5,10 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::ffi::OsString;
+use std::ffi::{CString, OsString};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::thread;
 use std::time::Instant;
 
@@ -17,10 +17,11 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::Pid;
 
 use super::oversize;
+use super::warm::{Key, Servers};
 use crate::broker::{Broker, Session, Watch};
-use crate::protocol::{Confinement, Launch, Limits};
+use crate::protocol::{Launch, Limits};
 use crate::sandbox::{self, Variant};
-use crate::sys::process::DeadMansSwitch;
+use crate::sys::process::{DeadMansSwitch, Rlimit};
 use crate::sys::vfork::{self, Exec, Step};
 
 /// A task whose first process is running.
@@ -33,37 +34,48 @@ pub struct Started {
 }
 
 pub struct Spawners {
-    common: Arc<Common>,
+    inherited: Inherited,
     /// Aimed from this thread, since the filter may refuse that to a spawner.
     switch: DeadMansSwitch,
     confined: HashMap<Variant, Spawner>,
 }
 
-/// What every start needs, whichever thread makes it.
-struct Common {
-    descriptors: (u64, u64),
-    most_file_bytes: u64,
-    most_cpu_seconds: u64,
+/// The caller's own limits, which no task exceeds.
+struct Inherited {
+    descriptors: Rlimit,
+    file_bytes: u64,
+    cpu_seconds: u64,
+}
+
+/// A process to start, with stdin, stdout, stderr and any ruleset.
+struct Order {
+    program: CString,
+    args: Vec<CString>,
+    env: Vec<CString>,
+    cwd: CString,
+    fds: Vec<OwnedFd>,
+    rlimits: Vec<Rlimit>,
+    own_session: bool,
 }
 
 struct Spawner {
-    requests: mpsc::Sender<(Launch, Vec<OwnedFd>)>,
+    orders: mpsc::Sender<Order>,
     results: mpsc::Receiver<Result<Pid>>,
     broker: Option<Broker>,
 }
 
 impl Spawners {
     pub fn new(descriptors: u64) -> nix::Result<Self> {
-        let common = Common {
-            descriptors: (descriptors, getrlimit(Resource::RLIMIT_NOFILE)?.1),
-            most_file_bytes: getrlimit(Resource::RLIMIT_FSIZE)?.0,
-            most_cpu_seconds: getrlimit(Resource::RLIMIT_CPU)?.0,
+        let inherited = Inherited {
+            descriptors: (
+                Resource::RLIMIT_NOFILE,
+                descriptors,
+                getrlimit(Resource::RLIMIT_NOFILE)?.1,
+            ),
+            file_bytes: getrlimit(Resource::RLIMIT_FSIZE)?.0,
+            cpu_seconds: getrlimit(Resource::RLIMIT_CPU)?.0,
         };
-        Ok(Self {
-            common: Arc::new(common),
-            switch: DeadMansSwitch::new()?,
-            confined: HashMap::new(),
-        })
+        Ok(Self { inherited, switch: DeadMansSwitch::new()?, confined: HashMap::new() })
     }
 
     pub fn start(
@@ -71,93 +83,117 @@ impl Spawners {
         mut launch: Launch,
         fds: Vec<OwnedFd>,
         tmpdir: &Path,
+        servers: &mut Servers,
     ) -> Result<Started> {
         let (limits, writable) = (launch.limits, std::mem::take(&mut launch.writable));
         if fds.len() != 3 + usize::from(launch.sandbox.is_some()) {
             bail!("the runner is out of descriptors");
         }
-        let Some(confinement) = launch.sandbox.take() else {
-            let at = Instant::now();
-            let pid = self.common.spawn(&launch, &fds, false)?;
-            self.switch.aim(pid);
-            return Ok(Started { pid, at, limits, writable, watch: None });
-        };
-        let spawner = self.spawner_for(&confinement)?;
-        let watch = spawner.broker.as_ref().map(|broker| {
+        let variant = launch.sandbox.as_ref().map(Variant::of);
+        let (descriptors, rlimits) = (self.inherited.descriptors, self.inherited.within(&limits));
+        let spawner = variant.map(|variant| self.spawner_for(variant)).transpose()?;
+        let watch = spawner.and_then(|spawner| spawner.broker.as_ref()).zip(launch.sandbox.take());
+        let watch = watch.map(|(broker, confinement)| {
             broker.watch(Session::new(confinement, tmpdir, &writable, limits.max_file))
         });
-        let at = Instant::now();
-        spawner.requests.send((launch, fds))?;
-        let pid = spawner.results.recv()??;
+        // Where signals are checked by group, a script must be unable to join the runner's.
+        // Elsewhere a session is spared: the scheduler makes a group for each.
+        let own_session = variant.is_some_and(|variant| !variant.landlock_confines_signals());
+        let place = |order: Order| match spawner {
+            Some(spawner) => {
+                spawner.orders.send(order)?;
+                spawner.results.recv()?
+            }
+            None => order.spawn(),
+        };
+
+        let fork = launch.warmth.as_ref().and_then(|warmth| {
+            let start_server = |key: &Key, socket: OwnedFd| {
+                let streams = [&socket; 3].into_iter().chain(fds.get(3));
+                let grouping = if own_session { c"session" } else { c"group" };
+                place(Order {
+                    program: key.program.clone(),
+                    args: vec![key.program.clone(), warmth.server.clone(), grouping.into()],
+                    env: key.env.clone(),
+                    cwd: c"/".into(),
+                    fds: streams.map(OwnedFd::try_clone).collect::<Result<_, _>>()?,
+                    rlimits: vec![descriptors],
+                    own_session,
+                })
+            };
+            let key = Key::of(&launch, warmth, variant);
+            servers.run(key, (&launch, warmth), (&fds, &rlimits), start_server)
+        });
+        let (at, Launch { program, args, env, cwd, .. }) = (Instant::now(), launch);
+        let pid = match fork {
+            Some(fork) => fork,
+            None => place(Order { program, args, env, cwd, fds, rlimits, own_session })?,
+        };
         self.switch.aim(pid);
         Ok(Started { pid, at, limits, writable, watch })
     }
 
-    fn spawner_for(&mut self, confinement: &Confinement) -> Result<&Spawner> {
-        Ok(match self.confined.entry(Variant::of(confinement)) {
+    fn spawner_for(&mut self, variant: Variant) -> Result<&Spawner> {
+        Ok(match self.confined.entry(variant) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                let spawner = Spawner::new(*entry.key(), Arc::clone(&self.common))
-                    .context("cannot set up the sandbox (--no-sandbox runs without it)")?;
-                entry.insert(spawner)
-            }
+            Entry::Vacant(entry) => entry.insert(
+                Spawner::new(variant)
+                    .context("cannot set up the sandbox (--no-sandbox runs without it)")?,
+            ),
         })
     }
 }
 
 impl Spawner {
-    fn new(variant: Variant, common: Arc<Common>) -> Result<Self> {
-        let (requests, incoming) = mpsc::channel::<(Launch, Vec<OwnedFd>)>();
+    fn new(variant: Variant) -> Result<Self> {
+        let (orders, incoming) = mpsc::channel::<Order>();
         let (outgoing, results) = mpsc::channel();
         let (ready, confined) = mpsc::channel();
         thread::Builder::new().name("spawner".into()).spawn(move || {
             let _ = ready.send(sandbox::confine_thread(variant));
-            for (launch, fds) in incoming {
-                // Where signals are checked by group, a script must be unable to join the runner's.
-                // Elsewhere a session is spared: the scheduler makes a group for each.
-                let _ = outgoing.send(common.spawn(
-                    &launch,
-                    &fds,
-                    !variant.landlock_confines_signals(),
-                ));
+            for order in incoming {
+                let _ = outgoing.send(order.spawn());
             }
         })?;
         // The broker starts from this thread, so that it does not inherit the filter.
         let (brokering, listener) = confined.recv()??;
         let broker = listener.map(|listener| Broker::start(listener, brokering)).transpose()?;
-        Ok(Self { requests, results, broker })
+        Ok(Self { orders, results, broker })
     }
 }
 
-impl Common {
-    fn spawn(&self, launch: &Launch, fds: &[OwnedFd], own_session: bool) -> Result<Pid> {
-        let file_bytes = oversize::kernel_limit(launch.limits.max_file).min(self.most_file_bytes);
-        let mut rlimits = vec![
-            (Resource::RLIMIT_NOFILE, self.descriptors.0, self.descriptors.1),
-            (Resource::RLIMIT_FSIZE, file_bytes, file_bytes),
-        ];
-        if let Some(cpu_time) = launch.limits.cpu_time {
+impl Inherited {
+    fn within(&self, limits: &Limits) -> Vec<Rlimit> {
+        let file_bytes = oversize::kernel_limit(limits.max_file).min(self.file_bytes);
+        let mut rlimits = vec![self.descriptors, (Resource::RLIMIT_FSIZE, file_bytes, file_bytes)];
+        if let Some(cpu_time) = limits.cpu_time {
             // Only a backstop: it counts each process alone, in whole seconds.
-            let seconds = (cpu_time.as_secs() + 2).min(self.most_cpu_seconds);
+            let seconds = (cpu_time.as_secs() + 2).min(self.cpu_seconds);
             rlimits.push((Resource::RLIMIT_CPU, seconds, seconds));
         }
+        rlimits
+    }
+}
+
+impl Order {
+    fn spawn(&self) -> Result<Pid> {
         let exec = Exec {
-            program: &launch.program,
-            args: &launch.args,
-            env: &launch.env,
-            cwd: &launch.cwd,
-            stdio: [fds[0].as_fd(), fds[1].as_fd(), fds[2].as_fd()],
-            rlimits: &rlimits,
-            ruleset: fds.get(3).map(AsFd::as_fd),
-            own_session,
+            program: &self.program,
+            args: &self.args,
+            env: &self.env,
+            cwd: &self.cwd,
+            stdio: [0, 1, 2].map(|number| self.fds[number].as_fd()),
+            rlimits: &self.rlimits,
+            ruleset: self.fds.get(3).map(AsFd::as_fd),
+            own_session: self.own_session,
         };
         vfork::spawn(&exec).map_err(|(step, errno)| {
             let action = match step {
                 Step::Clone => "create a process".to_owned(),
                 Step::Prepare => "prepare the process".to_owned(),
-                Step::EnterDirectory => format!("enter {}", launch.cwd.to_string_lossy()),
+                Step::EnterDirectory => format!("enter {}", self.cwd.to_string_lossy()),
                 Step::EnterSandbox => "enter the Landlock domain".to_owned(),
-                Step::Execute => format!("execute {}", launch.program.to_string_lossy()),
+                Step::Execute => format!("execute {}", self.program.to_string_lossy()),
             };
             anyhow!("cannot {action}: {}", errno.desc())
         })

@@ -2,15 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use nix::unistd::{Pid, getpid};
+use nix::unistd::Pid;
 
 use super::lifecycle::{Action, Event, Lifecycle};
 use super::link::Link;
 use super::meter::{self, Meter};
 use super::oversize;
 use super::spawner::Started;
+use super::warm::Servers;
 use crate::protocol::{Command, Ending, Exit, Limit, Report, Stop};
-use crate::sys::process::{Wait, reap_any};
+use crate::sys::process::{Reaped, Wait, reap_any};
 use crate::tmpdir::TmpDir;
 use crate::tree;
 
@@ -19,6 +20,7 @@ const KILL_PATIENCE: Duration = Duration::from_secs(3);
 
 struct Supervisor<'a> {
     link: &'a mut Link,
+    servers: &'a mut Servers,
     first: Pid,
     started: Instant,
     /// How and when the first process ended.
@@ -28,9 +30,15 @@ struct Supervisor<'a> {
     next_poll: Duration,
 }
 
-pub fn supervise(task: Started, link: &mut Link, tmpdir: &mut TmpDir) -> Ending {
+pub fn supervise(
+    task: Started,
+    link: &mut Link,
+    tmpdir: &mut TmpDir,
+    servers: &mut Servers,
+) -> Ending {
     let mut supervisor = Supervisor {
         link,
+        servers,
         first: task.pid,
         started: task.at,
         exit: None,
@@ -38,8 +46,7 @@ pub fn supervise(task: Started, link: &mut Link, tmpdir: &mut TmpDir) -> Ending 
         meter: Meter::new(task.limits),
         next_poll: meter::INTERVAL,
     };
-    supervisor.watch();
-    let all_dead = supervisor.kill_the_rest();
+    let all_dead = supervisor.watch() || supervisor.kill_the_rest();
     let Supervisor { exit, lifecycle, meter, .. } = supervisor;
 
     let (refusals, broker_idle) = task.watch.map_or((Vec::new(), true), |watch| watch.finish());
@@ -64,19 +71,9 @@ pub fn supervise(task: Started, link: &mut Link, tmpdir: &mut TmpDir) -> Ending 
     }
 }
 
-/// Collects a child that exited before `execve`, so that the next task starts with none.
-pub fn reap_failed_start(link: &mut Link) {
-    loop {
-        match reap_any() {
-            Wait::NoChildren => return,
-            Wait::StillRunning => link.wait(Some(meter::INTERVAL)),
-            Wait::Reaped { .. } => {}
-        }
-    }
-}
-
 impl Supervisor<'_> {
-    fn watch(&mut self) {
+    /// Returns whether it is known that no process is left.
+    fn watch(&mut self) -> bool {
         loop {
             let event = self.next_event();
             match self.lifecycle.on(event, self.started.elapsed()) {
@@ -84,7 +81,7 @@ impl Supervisor<'_> {
                 Action::Terminate => tree::terminate_descendants(),
                 // A dispatcher that has gone is noticed on the next read.
                 Action::AnnounceExit => drop(self.link.send(&Report::Exited)),
-                Action::Finish => return,
+                Action::Finish => return matches!(event, Event::AllExited),
             }
         }
     }
@@ -98,7 +95,7 @@ impl Supervisor<'_> {
                 _ => return Event::Abandoned,
             }
             let wake = self.lifecycle.deadline().min(self.next_poll);
-            self.link.wait(Some(wake.saturating_sub(self.started.elapsed())));
+            self.link.wait(Some(wake.saturating_sub(self.started.elapsed())), self.servers.news());
 
             let was_running = self.exit.is_none();
             if !self.reap() {
@@ -120,19 +117,27 @@ impl Supervisor<'_> {
         }
     }
 
-    /// Reaps the children that have ended. Returns whether any is left.
+    /// Reaps the processes that have ended. Returns whether any of the task's is left.
     fn reap(&mut self) -> bool {
+        self.servers.take_exit().into_iter().for_each(|reaped| self.count(reaped));
         loop {
             match reap_any() {
-                Wait::Reaped { pid, exit, cpu_time, peak_bytes } => {
-                    self.meter.add_reaped(cpu_time, peak_bytes);
-                    if pid == self.first {
-                        self.exit.get_or_insert((exit, self.started.elapsed()));
-                    }
+                Wait::Reaped(reaped) if self.servers.forget(reaped.pid) => {}
+                Wait::Reaped(reaped) => self.count(reaped),
+                Wait::StillRunning if self.servers.is_empty() => return true,
+                // Only this thread reaps, so the list cannot shrink while it is being read.
+                Wait::StillRunning => {
+                    return self.servers.news().is_some() || !tree::task_roots().is_empty();
                 }
-                Wait::StillRunning => return true,
                 Wait::NoChildren => return false,
             }
+        }
+    }
+
+    fn count(&mut self, Reaped { pid, exit, cpu_time, peak_bytes }: Reaped) {
+        self.meter.add_reaped(cpu_time, peak_bytes);
+        if pid == self.first {
+            self.exit.get_or_insert((exit, self.started.elapsed()));
         }
     }
 
@@ -143,8 +148,9 @@ impl Supervisor<'_> {
             if began.elapsed() > KILL_PATIENCE {
                 return false;
             }
-            tree::children(getpid()).into_iter().for_each(tree::kill_child);
-            self.link.wait(Some(meter::INTERVAL));
+            self.servers.abandon_task();
+            tree::task_roots().into_iter().for_each(tree::kill_child);
+            self.link.wait(Some(meter::INTERVAL), None);
         }
         true
     }

@@ -1,9 +1,10 @@
 //! The paths that one task may read and write, and the Landlock ruleset that says so.
 
+use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result};
 use landlock::{
@@ -12,7 +13,7 @@ use landlock::{
 };
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, open, openat2, readlink};
-use nix::sys::stat::Mode;
+use nix::sys::stat::{Mode, fstat};
 
 use super::policy::Base;
 use crate::tmpdir;
@@ -22,6 +23,8 @@ const STANDARD_DEVICES: [&str; 5] =
 
 /// Later ABIs add controls on UDP and Unix sockets, which the filter has on every kernel.
 const NEWEST_ABI_USED: u8 = 6;
+
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 /// A path, and the inode that it named when it was looked up.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +38,14 @@ impl Anchor {
         let metadata = path.symlink_metadata().ok()?;
         Some(Self { path, inode: (metadata.dev(), metadata.ino()) })
     }
+}
+
+/// Landlock rules, ready to be entered.
+pub struct Rules {
+    /// The ruleset.
+    pub fd: OwnedFd,
+    /// Equal for rulesets with the same rights on the same inodes, which a domain keeps from reuse.
+    pub digest: u64,
 }
 
 /// What a task may read and write. Tasks with equal `Access` can share a ruleset.
@@ -77,7 +88,7 @@ impl Access {
         open_network: bool,
         slot: &Path,
         library: &Path,
-    ) -> Result<OwnedFd> {
+    ) -> Result<Rules> {
         let abi = ABI::from(i32::from(abi.min(NEWEST_ABI_USED)));
         // Names are never hidden, so that a glob is never silently empty. Executing a file takes
         // the right to read it.
@@ -99,16 +110,21 @@ impl Access {
         let writable = writable.chain(STANDARD_DEVICES.map(Path::new)).chain([&*tmpdir]);
         let read = BitFlags::from(AccessFs::ReadFile);
         let write = handled & !(AccessFs::MakeChar | AccessFs::MakeBlock);
+        let mut digest = 0u64;
         for (path, rights) in readable.map(|p| (p, read)).chain(writable.map(|p| (p, write))) {
             match pin(path) {
                 // The crate leaves out the rights that only a directory can have.
-                Ok(fd) => ruleset = ruleset.add_rule(PathBeneath::new(fd, rights))?,
+                Ok(fd) => {
+                    let rule = fstat(&fd).map(|of| (of.st_dev, of.st_ino, rights.bits()))?;
+                    digest = digest.wrapping_add(HASHER.hash_one(rule));
+                    ruleset = ruleset.add_rule(PathBeneath::new(fd, rights))?;
+                }
                 Err(errno @ (Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM)) => Err(errno)?,
                 // It has gone, or the caller cannot reach it either.
                 Err(_) => {}
             }
         }
-        Option::from(ruleset).context("the kernel has no Landlock")
+        Ok(Rules { fd: Option::from(ruleset).context("the kernel has no Landlock")?, digest })
     }
 }
 

@@ -20,7 +20,7 @@ mod syscall_table;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-pub use access::Access;
+pub use access::{Access, Rules};
 use anyhow::{Context, Result};
 pub(crate) use filter::Variant;
 pub use hidden::{DEFAULT_TEMP_ROOT, SCRATCH_PREFIX};

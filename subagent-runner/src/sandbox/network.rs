@@ -15,6 +15,12 @@ pub enum Network {
     Open,
 }
 
+impl Default for Network {
+    fn default() -> Self {
+        Self::Only(Vec::new())
+    }
+}
+
 impl Network {
     /// Whether all of `wanted` is granted, as it is written. No name is looked up.
     pub fn covers(&self, wanted: &Destination) -> bool {

@@ -6,22 +6,44 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::resource::Resource;
 use nix::sys::signal::Signal;
 use nix::unistd::{Pid, pipe2};
 
 use crate::protocol::Exit;
 
+/// A resource, its soft limit and its hard limit.
+pub type Rlimit = (Resource, u64, u64);
+
+/// A process that has ended. Its figures include those of the children that it reaped itself.
+pub struct Reaped {
+    pub pid: Pid,
+    pub exit: Exit,
+    pub cpu_time: Duration,
+    pub peak_bytes: u64,
+}
+
 /// What `wait4` had to say.
 pub enum Wait {
-    /// A child ended. Its figures include those of the children that it reaped itself.
-    Reaped {
-        pid: Pid,
-        exit: Exit,
-        cpu_time: Duration,
-        peak_bytes: u64,
-    },
+    Reaped(Reaped),
     StillRunning,
     NoChildren,
+}
+
+pub fn exit_of(status: libc::c_int) -> Exit {
+    if libc::WIFSIGNALED(status) {
+        Exit::Signal(libc::WTERMSIG(status))
+    } else {
+        Exit::Code(libc::WEXITSTATUS(status))
+    }
+}
+
+pub fn set_limit_of(process: Pid, (resource, soft, hard): Rlimit) -> nix::Result<()> {
+    let limit = libc::rlimit { rlim_cur: soft, rlim_max: hard };
+    // SAFETY: the new limit is only read, and the old one is not asked for.
+    let result =
+        unsafe { libc::prlimit(process.as_raw(), resource as _, &limit, std::ptr::null_mut()) };
+    Errno::result(result).map(drop)
 }
 
 /// Reaps one child that has ended, without blocking.
@@ -38,16 +60,12 @@ pub fn reap_any() -> Wait {
         0 => Wait::StillRunning,
         // A stop is reported only for a child that made itself our tracee.
         _ if libc::WIFSTOPPED(status) => Wait::StillRunning,
-        _ => Wait::Reaped {
+        _ => Wait::Reaped(Reaped {
             pid: Pid::from_raw(pid),
-            exit: if libc::WIFSIGNALED(status) {
-                Exit::Signal(libc::WTERMSIG(status))
-            } else {
-                Exit::Code(libc::WEXITSTATUS(status))
-            },
+            exit: exit_of(status),
             cpu_time: duration(usage.ru_utime) + duration(usage.ru_stime),
             peak_bytes: usage.ru_maxrss as u64 * 1024,
-        },
+        }),
     }
 }
 

@@ -10,9 +10,11 @@ use std::os::fd::BorrowedFd;
 
 use nix::errno::Errno;
 use nix::sys::prctl::set_pdeathsig;
-use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::resource::setrlimit;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, setpgid, setsid};
+
+use super::process::Rlimit;
 
 const STACK_BYTES: usize = 64 << 10;
 
@@ -24,8 +26,7 @@ pub struct Exec<'a> {
     pub cwd: &'a CStr,
     /// None of them may be 0, 1 or 2.
     pub stdio: [BorrowedFd<'a>; 3],
-    /// Resource, soft limit, hard limit.
-    pub rlimits: &'a [(Resource, u64, u64)],
+    pub rlimits: &'a [Rlimit],
     pub ruleset: Option<BorrowedFd<'a>>,
     pub own_session: bool,
 }
@@ -47,7 +48,7 @@ struct Shared<'a> {
     failure: Option<(Step, Errno)>,
 }
 
-/// Starts the process as the leader of a new group. A child that failed is left to be reaped.
+/// Starts the process as the leader of a new group.
 ///
 /// The process must have no signal handlers, since one would run on the memory that the child
 /// shares with it: see `reset_signal_dispositions`.
@@ -64,8 +65,10 @@ pub fn spawn(exec: &Exec<'_>) -> Result<Pid, (Step, Errno)> {
     // and `shared` outlive its use of them and have no other user. The child takes no lock and
     // does not allocate, so it cannot disturb the threads that keep running.
     let pid = unsafe { libc::clone(child, top, flags, (&raw mut shared).cast()) };
-    let pid = Errno::result(pid).map_err(|errno| (Step::Clone, errno))?;
-    shared.failure.map_or(Ok(Pid::from_raw(pid)), Err)
+    let pid = Pid::from_raw(Errno::result(pid).map_err(|errno| (Step::Clone, errno))?);
+    let Some(failure) = shared.failure else { return Ok(pid) };
+    let _ = nix::sys::wait::waitpid(pid, None);
+    Err(failure)
 }
 
 extern "C" fn child(shared: *mut c_void) -> c_int {

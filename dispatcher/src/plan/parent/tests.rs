@@ -31,6 +31,7 @@ fn parent(task: Task) -> Arc<Parent> {
         tmpdir: None,
         tools: BTreeSet::new(),
         secrets: Vec::new(),
+        writable_by_lineage: Vec::new(),
         host: None,
         depth: 1,
         tool_depth: 0,

@@ -1,0 +1,74 @@
+"""The end of a warm task.
+
+Python's finalisation frees every object, which takes longer than all the rest of a short task. It
+is skipped only when none of the task's objects has anything left to do. The server's own objects
+are frozen, so the collector lists just the task's.
+"""
+
+import _io
+import _thread
+import _weakref
+import os
+import sys
+
+import _subagent_preload as preload
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_FILES = (_io.FileIO, _io.BufferedReader, _io.BufferedWriter, _io.BufferedRandom, _io.TextIOWrapper)
+_GENERATOR = type(_ for _ in ())
+# Their callbacks only tidy their own tables.
+_BOOKKEEPERS = (None, "_frozen_importlib", "importlib._bootstrap", "_weakrefset", "logging")
+
+
+class LastHandler:
+    """The exit handler that is registered first, and so runs last."""
+
+    code: "int | None" = None  # Set when the script has ended with a plain exit code.
+
+    def __init__(self, gc: "Any") -> None:
+        self.gc, self.canary = gc, [None]
+
+    def __call__(self) -> None:
+        if LastHandler.code is None or _thread._count() or preload.has_foreign_native_code():
+            return
+        try:
+            objects = self.gc.get_objects()
+            # Without the canary, the script has frozen objects of its own.
+            if id(self.canary) not in map(id, objects) or _has_unfinished(objects):
+                return
+            for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+                stream.flush()  # type: ignore[union-attr]
+        except Exception:  # Python has its own way with a stream that cannot be flushed.
+            return
+        os._exit(LastHandler.code)
+
+    def __del__(self) -> None:
+        """Runs after the handlers, or when a script unregisters them all."""
+        self.gc.unfreeze()
+        preload.release()
+
+
+def _has_unfinished(objects: "list[Any]") -> bool:
+    suspects = {
+        kind
+        for kind in set(map(type, objects))
+        if hasattr(kind, "__del__") or issubclass(kind, (type, _weakref.ref))
+    }
+    return not all(_is_finished(one) for one in objects if type(one) in suspects)
+
+
+def _is_finished(one: "Any") -> bool:
+    kind = type(one)
+    if kind in _FILES:
+        return bool(one.closed)
+    if kind is _GENERATOR:
+        return one.gi_frame is None
+    if hasattr(kind, "__del__"):
+        return False
+    if issubclass(kind, type):
+        # The collector does not list the instances of a class that has no attributes.
+        return not hasattr(one, "__del__")
+    return getattr(one.__callback__, "__module__", None) in _BOOKKEEPERS

@@ -1,0 +1,234 @@
+"""A warm Python: it forks once for each task, and never reads a task's data itself.
+
+Its three standard streams are one socket to the runner, whose `warm` module defines the messages.
+Anything unexpected here, even a word printed at start-up, makes the runner start tasks cold.
+"""
+
+import os
+import site
+import sys
+
+import _subagent_preload as preload  # isort: split
+import _subagent_exit as ending
+import _subagent_process as process
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Generator
+    from typing import Any
+
+READY, RUNNING, EXITED = 1, 2, 3
+FILE_INPUT = 257
+
+ctypes, gc, atexit, mmap, resource, socket, struct, functools, operator = preload.load(
+    ["ctypes", "gc", "atexit", "mmap", "resource", "_socket", "_struct", "_functools", "_operator"]
+)
+partial = functools.partial
+RECORD, HEADER = struct.Struct("4q"), struct.Struct("3I")
+OBJECT, TEXT, POINTER, INT = ctypes.py_object, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int
+fopen = process.function("fopen", POINTER, TEXT, TEXT)
+run_text = process.function("PyRun_StringFlags", OBJECT, TEXT, INT, OBJECT, OBJECT, POINTER)
+run_file = process.function(
+    "PyRun_FileExFlags", OBJECT, POINTER, TEXT, INT, OBJECT, OBJECT, INT, POINTER
+)
+loaders = sys.modules["_frozen_importlib_external"]
+
+
+def tell(kind: int, first: int = 0, second: int = 0, third: int = 0) -> None:
+    os.write(control.fileno(), RECORD.pack(kind, first, second, third))
+
+
+def start_up_files() -> list[bytes]:
+    """What a cold start reads. When one of them changes, this interpreter is out of date."""
+    near = os.path.dirname(sys.executable)
+    files = [sys.executable, f"{near}/../pyvenv.cfg", "/etc/localtime", site.USER_SITE, *sys.path]
+    for directory in filter(os.path.isdir, sys.path):
+        files += [f"{directory}/{name}" for name in os.listdir(directory) if name.endswith(".pth")]
+    standard = os.path.dirname(os.__file__)
+    for name, module in sys.modules.items():
+        file = getattr(module, "__file__", None) or standard
+        if name == "sitecustomize" or "-packages/" in file or not file.startswith(standard):
+            files.append(file)
+    return [os.fsencode(file) for file in files if file and not file.startswith(library)]
+
+
+def stamp(file: bytes) -> "tuple[int, int] | None":
+    if not os.access(file, os.F_OK, effective_ids=True):
+        return None
+    status = os.stat(file)
+    return status.st_ino, status.st_ctime_ns
+
+
+def compile_helper_once() -> None:
+    """`import subagent` acts on the task's streams, so only its compiling can be done ahead."""
+    path = f"{library}/subagent.py"
+    code = loaders.SourceFileLoader("subagent", path).get_code("subagent")
+
+    class Loader(loaders.SourceFileLoader):  # type: ignore[misc,name-defined]
+        def get_code(self, name: str) -> "Any":
+            return code if self.path == path else super().get_code(name)
+
+    sys.path_importer_cache[library] = loaders.FileFinder(library, (Loader, [".py"]))
+
+
+def fork_for_each_task() -> None:
+    """Returns only in a fork, which is made before its task arrives."""
+    while True:
+        gc.freeze()
+        preload.wanted = wanted = mmap.mmap(-1, len(preload.PRELOADABLE))
+        child = os.fork()
+        if child == 0:
+            return
+        sys.modules["resource"] = resource  # `wait4` imports it.
+        _, status, usage = os.wait4(child, 0)
+        del sys.modules["resource"]
+        tell(EXITED, status, round((usage.ru_utime + usage.ru_stime) * 1e6), usage.ru_maxrss)
+        if wanted.find(b"\1") >= 0:
+            preload.load([name for name, byte in zip(preload.PRELOADABLE, wanted[:]) if byte])
+
+
+def become_task() -> "Callable[[], object]":
+    """Waits for a task, takes on all that is its own, and returns what runs its script."""
+    process.die_with_parent()
+    os.setsid() if own_session else os.setpgid(0, 0)
+    handler.canary = [None]
+    tell(READY, os.getpid())
+    header, [(_, _, rights)], _, _ = control.recvmsg(HEADER.size, 64)
+    place_bytes, argument_bytes, variable_bytes = HEADER.unpack(header)
+    cwd, first_path, _ = control.recv(place_bytes, socket.MSG_WAITALL).split(b"\0")
+    strings = control.recv(argument_bytes + variable_bytes, socket.MSG_WAITALL)
+    if list(map(stamp, watched)) != stamps:
+        raise OSError("the installation has changed")
+
+    descriptors = memoryview(rights).cast("i").tolist()
+    os.chdir(cwd)
+    for ruleset in descriptors[3:]:
+        process.enter_domain(ruleset)
+    words = strings[: argument_bytes - 1].split(b"\0")
+    process.show_in_proc(strings, argument_bytes)
+    process.set_arguments(words)
+    process.set_environment(strings[argument_bytes:-1].split(b"\0"))
+    sys.path.insert(0, os.fsdecode(first_path))
+    for number, descriptor in enumerate(descriptors):
+        if number < 3:
+            os.dup2(descriptor, number)
+        os.close(descriptor)
+    script = as_main(words, cwd)
+    tell(RUNNING)
+    control.close()
+    return script
+
+
+def as_main(words: list[bytes], cwd: bytes) -> "Any":
+    names = vars(sys.modules["__main__"])
+    if words[1] == b"-c":
+        return partial(run_text, words[2], FILE_INPUT, names, names, None)
+    path = words[1] if words[1].startswith(b"/") else cwd + b"/" + words[1]
+    file = fopen(path, b"rbe")
+    if not file:
+        raise OSError("cannot open the script")
+    name = os.fsdecode(path)
+    names.update(__file__=name, __cached__=None)
+    names["__loader__"] = loaders.SourceFileLoader("__main__", name)
+    return partial(run_file, file, path, FILE_INPUT, names, names, 1, None)
+
+
+class Delegate:
+    """Closing a generator first closes the iterator that it delegates to, while its own frame is
+    off the stack. So a script that is run as that `close` has no frame above it, as when cold."""
+
+    def __init__(self, script: "Callable[[], object]") -> None:
+        self.close = script
+
+    def __iter__(self) -> "Delegate":
+        return self
+
+    def __next__(self) -> None:
+        return None
+
+
+def serve() -> "Generator[None, None, None]":
+    sys.excepthook = usual_excepthook
+    for name in ("last_exc", "last_type", "last_value", "last_traceback"):
+        vars(sys).pop(name, None)
+    fork_for_each_task()
+    try:
+        script = [become_task()]
+    except BaseException:
+        os._exit(1)
+    try:
+        yield from Delegate(script.pop())
+    except BaseException as raised:
+        error = [raised.with_traceback(raised.__traceback__.tb_next)]  # type: ignore[union-attr]
+    code = conclude(error.pop())
+    if code is None or (type(code) in (int, bool) and 0 <= code < 256):
+        ending.LastHandler.code = code or 0
+    if code is not KeyboardInterrupt:  # Of that, Python goes on to die by SIGINT.
+        raise SystemExit(code)
+
+
+def conclude(error: BaseException) -> "Any":
+    """Does what Python does when a script has ended, and returns the argument for `exit`."""
+    is_file = "__cached__" in vars(sys.modules.get("__main__", Delegate))
+    for stream in ("stderr", "stdout") if is_file else ():
+        try:
+            getattr(sys, stream).flush()
+        except BaseException:
+            pass
+    if isinstance(error, SystemExit):
+        return error.code
+    # The GeneratorExit that closes `serve` has passed through no frame of the script.
+    has_failed = type(error) is not GeneratorExit or error.__traceback__ is not None
+    if has_failed:
+        last = sys.last_type, sys.last_value, sys.last_traceback = explode(error)
+        if sys.version_info >= (3, 12):
+            sys.last_exc = error
+        try:
+            sys.excepthook(*last)
+        except SystemExit as exit:
+            return exit.code
+        except BaseException as second:
+            print("Error in sys.excepthook:", file=sys.stderr)
+            second.__traceback__ = second.__traceback__.tb_next  # type: ignore[union-attr]
+            sys.__excepthook__(*explode(second))
+            print("\nOriginal exception was:", file=sys.stderr)
+            sys.__excepthook__(*last)
+    for name in ("__file__", "__cached__") if is_file else ():
+        vars(sys.modules["__main__"]).pop(name, None)
+    return KeyboardInterrupt if type(error) is KeyboardInterrupt else int(has_failed)
+
+
+def explode(error: BaseException) -> "tuple[Any, BaseException, Any]":
+    return type(error), error, error.__traceback__
+
+
+if sys.implementation.name != "cpython" or not (3, 9) <= sys.version_info < (3, 15):
+    sys.exit("this interpreter has not been tested warm")
+if atexit._ncallbacks() or len(os.listdir("/proc/self/task")) > 1:
+    sys.exit("start-up code has left an exit handler or a thread")
+if len(os.listdir("/proc/self/fd")) > 4:
+    sys.exit("start-up code has left a file open")
+
+own_session, library = sys.argv[1] == "session", os.path.dirname(sys.path[0])
+sys.path_importer_cache.pop(sys.path.pop(0))
+control = socket.socket(fileno=os.dup(0))
+ours = [sys.modules.pop(module.__name__) for module in (preload, ending, process)]
+ours.append(sys.modules["__main__"])
+sys.modules["__main__"] = type(sys)("__main__")
+vars(sys.modules["__main__"]).update(
+    __loader__=sys.__loader__,
+    **{name: {} for name in ["__annotations__"] if sys.version_info < (3, 14)},
+    __builtins__=sys.modules["builtins"],
+)
+watched = start_up_files()
+stamps = list(map(stamp, watched))
+compile_helper_once()
+handler = sys.modules["_weakref"].proxy(atexit.register(ending.LastHandler(gc)))
+
+# Python calls `excepthook` with no frame on the stack. This one runs `serve` up to its `yield`,
+# and then closes it, all from C.
+server = serve()
+steps = map(operator.methodcaller("__call__"), [server.__next__, server.close])
+usual_excepthook = sys.excepthook
+sys.excepthook = partial(process.function("PySequence_List", *[OBJECT] * 5), steps)
+raise RuntimeError

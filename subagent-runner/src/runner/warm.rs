@@ -1,0 +1,264 @@
+//! Warm Python: interpreters that a runner keeps, each of which forks once for every task.
+//!
+//! ```text
+//! runner ── server ── fork (waits for a task, and becomes its first process)
+//! ```
+//!
+//! A server is started as a task would be, in the same sandbox. It reaps its fork and passes on how
+//! that ended. A task's orphans still come to the runner. Whatever goes wrong before a fork says
+//! that it is running, the task has not begun, and is started cold.
+//!
+//! To a fork go three 32-bit lengths, with the task's descriptors, and then three blocks of C
+//! strings: the working directory and `sys.path[0]`, the arguments, and the environment. Back come
+//! records of four 64-bit integers: see [`Record`].
+
+use std::collections::VecDeque;
+use std::ffi::CString;
+use std::io::{self, Read};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use nix::sys::wait::waitpid;
+use nix::unistd::Pid;
+use rustix::net::{RecvFlags, recv};
+
+use crate::protocol::{Launch, Warmth};
+use crate::sandbox::Variant;
+use crate::sys::process::{self, Reaped, Rlimit};
+use crate::tree::{self, Process};
+use crate::wire::Outgoing;
+
+const MOST_SERVERS: usize = 2;
+/// How many kinds of task are remembered, to tell one that repeats.
+const MOST_SEEN: usize = 8;
+/// How long a server may take to start, or to import what the last task missed.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// All that a server is started with. Tasks with equal keys can share one.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Key {
+    pub program: CString,
+    pub env: Vec<CString>,
+    sandbox: Option<(Variant, u64)>,
+}
+
+impl Key {
+    pub fn of(launch: &Launch, warmth: &Warmth, variant: Option<Variant>) -> Self {
+        let is_shared = |entry: &&CString| {
+            let name = entry.as_bytes().split(|&byte| byte == b'=').next();
+            !warmth.private.iter().any(|private| name == Some(private.as_bytes()))
+        };
+        Self {
+            program: launch.program.clone(),
+            env: launch.env.iter().filter(is_shared).cloned().collect(),
+            sandbox: variant.map(|variant| (variant, warmth.rules)),
+        }
+    }
+}
+
+enum Record {
+    /// A fork waits for a task.
+    Ready(Pid),
+    /// It is about to run the script, and has closed the socket.
+    Running,
+    /// The server has reaped it.
+    Exited(Reaped),
+}
+
+struct Server {
+    key: Key,
+    pid: Pid,
+    socket: UnixStream,
+    /// The fork that is running a task.
+    task: Option<Pid>,
+    has_served: bool,
+    expires: Instant,
+}
+
+#[derive(Default)]
+pub struct Servers {
+    /// The most recently used comes first.
+    kept: VecDeque<Server>,
+    /// With each, whether a server for it is worth starting.
+    seen: VecDeque<(Key, bool)>,
+}
+
+impl Servers {
+    /// Runs the task in a fork, if its kind has come before. `start` starts a server on a socket.
+    pub fn run(
+        &mut self,
+        key: Key,
+        (launch, warmth): (&Launch, &Warmth),
+        (fds, rlimits): (&[OwnedFd], &[Rlimit]),
+        start: impl FnOnce(&Key, OwnedFd) -> Result<Pid>,
+    ) -> Option<Pid> {
+        let known = self.kept.iter().position(|server| server.key == key);
+        let mut server = match known.and_then(|index| self.kept.remove(index)) {
+            Some(server) => server,
+            None if self.seen.contains(&(key.clone(), true)) => {
+                self.kept.truncate(MOST_SERVERS - 1);
+                Server::start(key, start).ok()?
+            }
+            None => {
+                self.remember(key);
+                return None;
+            }
+        };
+        server.expires = Instant::now() + warmth.lifetime;
+        let Ok(fork) = server.hand_over(launch, warmth, fds, rlimits) else {
+            let failures = self.seen.iter_mut().filter(|(key, _)| *key == server.key);
+            failures.for_each(|(_, is_worthwhile)| *is_worthwhile = server.has_served);
+            return None;
+        };
+        self.kept.push_front(server);
+        Some(fork)
+    }
+
+    fn remember(&mut self, key: Key) {
+        if self.seen.iter().all(|(seen, _)| *seen != key) {
+            self.seen.truncate(MOST_SEEN - 1);
+            self.seen.push_front((key, true));
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.kept.is_empty()
+    }
+
+    /// Ends the servers that have been idle for too long. Returns the time until the next is.
+    pub fn expire(&mut self) -> Option<Duration> {
+        self.kept.retain(|server| server.expires > Instant::now());
+        self.kept.iter().map(|server| server.expires - Instant::now()).min()
+    }
+
+    fn busy(&self) -> Option<&Server> {
+        self.kept.front().filter(|server| server.task.is_some())
+    }
+
+    /// What becomes readable when the first process of a warm task has ended.
+    pub fn news(&self) -> Option<BorrowedFd<'_>> {
+        self.busy().map(|server| server.socket.as_fd())
+    }
+
+    /// How the first process of a warm task ended, once its server has said so.
+    pub fn take_exit(&mut self) -> Option<Reaped> {
+        let server = self.kept.front_mut()?;
+        let (fork, mut bytes) = (server.task?, [0; Record::BYTES]);
+        let received = recv(&server.socket, &mut bytes, RecvFlags::DONTWAIT);
+        match received.map(|(length, _)| (length, Record::decode(bytes, fork))) {
+            Err(rustix::io::Errno::AGAIN) => None,
+            Ok((Record::BYTES, Ok(Record::Exited(reaped)))) => {
+                server.task = None;
+                tree::set_adopted(None);
+                Some(reaped)
+            }
+            _ => self.kept.pop_front().and(None),
+        }
+    }
+
+    /// Ends the server of a task that is still running, which makes the task our own child.
+    pub fn abandon_task(&mut self) {
+        if self.busy().is_some() {
+            self.kept.pop_front();
+        }
+    }
+
+    /// Returns whether the child that has just been reaped was a server.
+    pub fn forget(&mut self, reaped: Pid) -> bool {
+        let was_server = tree::cease_to_set_aside(reaped);
+        self.kept.retain(|server| server.pid != reaped);
+        was_server
+    }
+}
+
+impl Server {
+    fn start(key: Key, start: impl FnOnce(&Key, OwnedFd) -> Result<Pid>) -> Result<Self> {
+        let (socket, theirs) = UnixStream::pair()?;
+        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_write_timeout(Some(PATIENCE))?;
+        let pid = start(&key, theirs.into())?;
+        tree::set_aside(pid);
+        Ok(Self { key, pid, socket, task: None, has_served: false, expires: Instant::now() })
+    }
+
+    fn next_record(&mut self) -> Result<Record> {
+        let mut bytes = [0; Record::BYTES];
+        self.socket.read_exact(&mut bytes)?;
+        Record::decode(bytes, self.pid)
+    }
+
+    fn hand_over(
+        &mut self,
+        launch: &Launch,
+        warmth: &Warmth,
+        fds: &[OwnedFd],
+        rlimits: &[Rlimit],
+    ) -> Result<Pid> {
+        let Record::Ready(fork) = self.next_record()? else { bail!("no fork is waiting") };
+        ensure!(Process::read(fork).is_some_and(|fork| fork.parent == self.pid), "not its fork");
+        rlimits.iter().try_for_each(|&limit| process::set_limit_of(fork, limit))?;
+        let fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
+        Outgoing::raw(request(launch, warmth)?, &fds).send(self.socket.as_fd())?;
+        // A script must not run twice. Once the socket is shut, a fork that is late cannot begin.
+        let answer = self.next_record().or_else(|_| {
+            self.socket.shutdown(Shutdown::Read)?;
+            self.next_record()
+        });
+        let Record::Running = answer? else { bail!("the fork has declined") };
+        (self.task, self.has_served) = (Some(fork), true);
+        tree::set_adopted(Some((self.pid, fork)));
+        Ok(fork)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if self.task.is_some() {
+            tree::set_adopted(None);
+        }
+        if !tree::cease_to_set_aside(self.pid) {
+            return;
+        }
+        // A running task is left to the supervisor. Any other fork is reaped here, as our orphan.
+        let _ = nix::sys::signal::kill(self.pid, nix::sys::signal::Signal::SIGKILL);
+        let _ = waitpid(self.pid, None);
+        for orphan in if self.task.is_none() { tree::task_roots() } else { Vec::new() } {
+            tree::kill_child(orphan);
+            let _ = waitpid(orphan, None);
+        }
+    }
+}
+
+impl Record {
+    const BYTES: usize = 4 * size_of::<i64>();
+
+    fn decode(bytes: [u8; Self::BYTES], fork: Pid) -> Result<Self> {
+        let word = |index: usize| i64::from_ne_bytes(bytes.as_chunks().0[index]);
+        Ok(match word(0) {
+            1 => Self::Ready(Pid::from_raw(word(1).try_into()?)),
+            2 => Self::Running,
+            3 => Self::Exited(Reaped {
+                pid: fork,
+                exit: process::exit_of(word(1).try_into()?),
+                cpu_time: Duration::from_micros(word(2).try_into()?),
+                peak_bytes: u64::try_from(word(3))?.saturating_mul(1024),
+            }),
+            _ => bail!("the server has printed something"),
+        })
+    }
+}
+
+fn request(launch: &Launch, warmth: &Warmth) -> io::Result<Vec<u8>> {
+    let places = [launch.cwd.clone(), warmth.first_path.clone()];
+    let (mut lengths, mut strings) = (Vec::new(), Vec::new());
+    for block in [&places[..], &launch.args, &launch.env] {
+        let before = strings.len();
+        block.iter().for_each(|string| strings.extend_from_slice(string.as_bytes_with_nul()));
+        let length = u32::try_from(strings.len() - before).map_err(io::Error::other)?;
+        lengths.extend(length.to_ne_bytes());
+    }
+    Ok([lengths, strings].concat())
+}
