@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::{BoxFuture, FutureExt};
 use subagent_runner::protocol::Warmth;
-use subagent_runner::sandbox::Policy;
+use subagent_runner::sandbox::{HeadStart, Policy};
 use tokio::sync::{OnceCell, SemaphorePermit};
 
 use crate::attempt::{Attempt, Observation};
@@ -33,6 +33,7 @@ struct Shared {
 impl Dispatcher {
     /// Makes the scratch directory, and raises this process's soft limit on descriptors.
     pub fn new(config: Config) -> Result<Self> {
+        let head_start = HeadStart::begin();
         ensure!(
             subagent_runner::tree::is_visible(),
             "/proc does not list children (CONFIG_PROC_CHILDREN), so no task could be cleaned up"
@@ -44,7 +45,7 @@ impl Dispatcher {
             .flat_map(Task::secret_files)
             .chain(config.state_dir.clone())
             .chain(config.private_files.clone());
-        let policy = Policy::new(scratch.root(), &own.collect::<Vec<_>>());
+        let policy = Policy::new(scratch.root(), &own.collect::<Vec<_>>(), head_start);
         let planner =
             Arc::new(Planner::new(policy, scratch.path().join("lib"), config.tools.clone())?);
         let pool = Pool::new(config.runner.clone(), scratch, config.adopt_orphans)?;

@@ -12,6 +12,8 @@ use crate::mask::Mask;
 use crate::output::Excerpt;
 
 const READ_BYTES: usize = 64 << 10;
+/// After this much output the pipe is enlarged to hold as much, so that its writer seldom waits.
+const FLOOD_BYTES: u64 = 1 << 20;
 
 enum End {
     /// Nobody is woken when the script writes.
@@ -55,8 +57,13 @@ impl Pipe {
         let End::Watched(receiver) = &mut self.end else { return std::future::pending().await };
         self.chunk.clear();
         self.chunk.reserve(READ_BYTES);
-        if !matches!(receiver.read_buf(&mut self.chunk).await, Ok(1..)) {
-            self.end = End::Closed;
+        let before = self.excerpt.total();
+        match receiver.read_buf(&mut self.chunk).await {
+            Ok(0) | Err(_) => self.end = End::Closed,
+            Ok(read) if (before + 1..=before + read as u64).contains(&FLOOD_BYTES) => {
+                let _ = rustix::pipe::fcntl_setpipe_size(receiver, FLOOD_BYTES as usize);
+            }
+            Ok(_) => {}
         }
         self.excerpt.feed(&self.chunk);
         &self.chunk

@@ -93,8 +93,8 @@ fn execute(work: Work<'_>) -> Result<u8> {
             Some(Side::Job(launch)) => Some(launch),
             None => None,
         };
-    let runtime = super::runtime()?;
-    let exit_code = supervise(work, Dispatcher::new(config)?, launch, &runtime);
+    let (dispatcher, runtime) = (Dispatcher::new(config)?, super::runtime()?);
+    let exit_code = supervise(work, dispatcher, launch, &runtime);
     // A thread may be stuck on a dead network mount.
     runtime.shutdown_background();
     exit_code

@@ -169,7 +169,7 @@ impl Rule {
             self.line = Line::Settled;
             return;
         }
-        if matches!(first, b'{' | b'[' | b'"' | b'-' | b'0'..=b'9' | b't' | b'f' | b'n') {
+        if may_be_json(first, line) {
             self.document.reset();
             self.text.clear();
             self.is_container = matches!(first, b'{' | b'[');
@@ -304,6 +304,15 @@ impl Rule {
             (Seen::Flawed(flaw), _) => Finding::Flawed(flaw),
         };
         Stdout { finding, partial }
+    }
+}
+
+/// Spares the parser most lines of a log, such as those that begin with a date.
+fn may_be_json(first: u8, line: &[u8]) -> bool {
+    match (first, line.get(4)) {
+        (b'{' | b'[' | b'"', _) => true,
+        (b'0'..=b'9', Some(b'-' | b'/')) => matches!(line[3], b'e' | b'E'),
+        _ => matches!(first, b'-' | b'0'..=b'9' | b't' | b'f' | b'n'),
     }
 }
 

@@ -8,7 +8,7 @@ import os
 import site
 import sys
 
-import _subagent_preload as preload  # isort: split
+import _subagent_preload as preload
 import _subagent_exit as ending
 import _subagent_process as process
 
@@ -87,7 +87,7 @@ def fork_for_each_task() -> None:
             preload.load([name for name, byte in zip(preload.PRELOADABLE, wanted[:]) if byte])
 
 
-def become_task() -> "Callable[[], object]":
+def become_task() -> "Any":
     """Waits for a task, takes on all that is its own, and returns what runs its script."""
     process.die_with_parent()
     os.setsid() if own_session else os.setpgid(0, 0)

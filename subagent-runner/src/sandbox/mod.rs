@@ -16,12 +16,14 @@ mod policy;
 mod refusal;
 mod support;
 mod syscall_table;
+mod witness;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 pub use access::{Access, Rules};
 use anyhow::{Context, Result};
+pub use etc::HeadStart;
 pub(crate) use filter::Variant;
 pub use hidden::{DEFAULT_TEMP_ROOT, SCRATCH_PREFIX};
 pub use network::{Destination, Host, Network};

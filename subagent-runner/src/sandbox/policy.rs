@@ -6,14 +6,14 @@
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::access::{Access, Anchor};
-use super::etc;
+use super::etc::{self, HeadStart};
 use super::hidden::{Cover, Hidden};
+use super::witness::Witness;
 
 const SYSTEM_DIRECTORIES: &str =
     "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /opt /snap /nix/store /gnu/store /proc /sys";
@@ -53,7 +53,7 @@ pub(super) struct Base {
     pub readable: HashSet<OsString>,
     /// The directories that are covered piecemeal. Rules bind to inodes, so when an entry of one
     /// is added or replaced, as by log rotation, the rules are out of date.
-    witnesses: Vec<(PathBuf, Option<(i64, i64)>)>,
+    witnesses: Vec<Witness>,
     made: Instant,
 }
 
@@ -63,26 +63,23 @@ impl Base {
     }
 
     fn is_current(&self) -> bool {
-        self.made.elapsed() < BASE_LIFETIME
-            && self.witnesses.iter().all(|(directory, stamp)| changed_at(directory) == *stamp)
+        self.made.elapsed() < BASE_LIFETIME && self.witnesses.iter().all(Witness::is_unchanged)
     }
-}
-
-fn changed_at(directory: &Path) -> Option<(i64, i64)> {
-    fs::metadata(directory).ok().map(|metadata| (metadata.ctime(), metadata.ctime_nsec()))
 }
 
 /// Knows what is hidden on this machine, and keeps the rules that tasks share.
 pub struct Policy {
     hidden: Hidden,
     bases: [Mutex<Option<Arc<Base>>>; 2],
+    head_start: Mutex<Option<HeadStart>>,
 }
 
 impl Policy {
     /// `temp_root` is the canonical directory that holds this dispatcher's scratch directory, and
     /// `own` is what else it keeps from its tasks, such as its state.
-    pub fn new(temp_root: &Path, own: &[PathBuf]) -> Self {
-        Self { hidden: Hidden::new(temp_root, own), bases: Default::default() }
+    pub fn new(temp_root: &Path, own: &[PathBuf], head_start: HeadStart) -> Self {
+        let head_start = Mutex::new(Some(head_start));
+        Self { hidden: Hidden::new(temp_root, own), bases: Default::default(), head_start }
     }
 
     /// What a task with these grants may read and write, as the file system is now.
@@ -117,8 +114,7 @@ impl Policy {
     }
 
     fn survey(&self, kind: ReadBase) -> Base {
-        let etc::Survey { public: mut readable, mixed, linked_files } = etc::survey();
-        let mut witnesses = mixed.into_iter().map(witness).collect();
+        let (mut readable, mut witnesses) = Default::default();
         let roots = match kind {
             ReadBase::Machine => "/",
             ReadBase::Workspace => SYSTEM_DIRECTORIES,
@@ -126,6 +122,10 @@ impl Policy {
         for root in roots.split_whitespace().flat_map(fs::canonicalize) {
             self.open_around(&root, Cover::Private, &mut readable, &mut witnesses);
         }
+        let early = crate::lock(&self.head_start).take().and_then(HeadStart::finish);
+        let etc::Survey { public, mixed, linked_files } = early.unwrap_or_else(etc::survey);
+        readable.extend(public);
+        witnesses.extend(mixed);
         readable.extend(linked_files.into_iter().filter(|file| self.hidden.cover(file).is_none()));
         let readable = readable.into_iter().map(PathBuf::into_os_string).collect();
         Base { readable, witnesses, made: Instant::now() }
@@ -138,12 +138,12 @@ impl Policy {
         path: &Path,
         least: Cover,
         open: &mut Vec<PathBuf>,
-        witnesses: &mut Vec<(PathBuf, Option<(i64, i64)>)>,
+        witnesses: &mut Vec<Witness>,
     ) {
         if !self.hidden.lies_below(path, least) {
             return open.push(path.to_owned());
         }
-        witnesses.push(witness(path.to_owned()));
+        witnesses.push(Witness::of(path));
         for entry in fs::read_dir(path).into_iter().flatten().flatten() {
             // A link is followed before rules apply, so only its target's place matters.
             let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
@@ -152,9 +152,4 @@ impl Policy {
             }
         }
     }
-}
-
-fn witness(directory: PathBuf) -> (PathBuf, Option<(i64, i64)>) {
-    let stamp = changed_at(&directory);
-    (directory, stamp)
 }
