@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::Task;
 use crate::outcome::ERROR_CHARS;
+use crate::{McpConfig, Task};
 
 /// How a [`crate::Dispatcher`] is set up.
 #[derive(Clone, Debug)]
@@ -23,6 +23,13 @@ pub struct Config {
     pub keep_logs: bool,
     /// Tasks that scripts can call as tools, by name.
     pub tools: BTreeMap<String, Task>,
+    /// The MCP servers whose tools scripts can be granted.
+    pub mcp: McpConfig,
+    /// If set, logs and jobs are kept as this directory's, and no others can be reached.
+    pub workspace: Option<PathBuf>,
+    /// As `private_files`, and no task runs with a grant to write a directory that holds one,
+    /// since writing implies reading.
+    pub credential_files: Vec<PathBuf>,
     /// Absolute paths that tasks may not read, besides the state and the tools' secret files.
     pub private_files: Vec<PathBuf>,
     /// How many levels of tasks `spawn` may make.
@@ -49,6 +56,9 @@ impl Config {
             stats: false,
             keep_logs: false,
             tools: BTreeMap::new(),
+            mcp: McpConfig::default(),
+            workspace: None,
+            credential_files: Vec::new(),
             private_files: Vec::new(),
             max_depth: 1,
             keep_warm: Duration::from_secs(300),

@@ -13,7 +13,7 @@ use crate::attempt::{Attempt, Observation};
 use crate::plan::{Parent, Plan, Planner};
 use crate::pool::{Pool, Scratch, Slot};
 use crate::state::{Log, State};
-use crate::tools::{Caller, Host};
+use crate::tools::{Caller, Catalogue, Host, Servers};
 use crate::{
     Adapter, CancellationToken, Config, Health, Language, Origin, Outcome, Status, Task, verdict,
 };
@@ -25,7 +25,8 @@ pub struct Dispatcher(Arc<Shared>);
 struct Shared {
     config: Config,
     planner: Arc<Planner>,
-    pool: Pool,
+    pool: Arc<Pool>,
+    servers: Servers,
     /// Opened for the first log.
     state: OnceCell<State>,
 }
@@ -39,17 +40,23 @@ impl Dispatcher {
             "/proc does not list children (CONFIG_PROC_CHILDREN), so no task could be cleaned up"
         );
         let scratch = Scratch::create()?;
-        let own = config
-            .tools
-            .values()
-            .flat_map(Task::secret_files)
-            .chain(config.state_dir.clone())
-            .chain(config.private_files.clone());
-        let policy = Policy::new(scratch.root(), &own.collect::<Vec<_>>(), head_start);
+        let secret_files = config.tools.values().flat_map(Task::secret_files);
+        let credential_files: Vec<_> =
+            secret_files.chain(config.credential_files.clone()).collect();
+        let own =
+            [&credential_files[..], &config.private_files, config.state_dir.as_slice()].concat();
+        let policy = Policy::new(scratch.root(), &own, head_start);
         let planner =
-            Arc::new(Planner::new(policy, scratch.path().join("lib"), config.tools.clone())?);
-        let pool = Pool::new(config.runner.clone(), scratch, config.adopt_orphans)?;
-        Ok(Self(Arc::new(Shared { config, planner, pool, state: OnceCell::new() })))
+            Arc::new(Planner::new(policy, scratch.path().join("lib"), &config, &credential_files)?);
+        let pool = Arc::new(Pool::new(config.runner.clone(), scratch, config.adopt_orphans)?);
+        let servers = Servers::new(&config.mcp, &pool)?;
+        Ok(Self(Arc::new(Shared { config, planner, pool, servers, state: OnceCell::new() })))
+    }
+
+    /// Lets the MCP servers exit in good order. Without this they are killed.
+    pub async fn close(self) {
+        self.0.servers.close().await;
+        self.0.pool.end_daemons().await;
     }
 
     /// Runs one task. Whatever goes wrong is in the outcome. Dropping the future kills the task.
@@ -86,11 +93,19 @@ impl Dispatcher {
         &self.0.config
     }
 
+    pub(crate) fn servers(&self) -> &Servers {
+        &self.0.servers
+    }
+
+    pub(crate) fn catalogue<'a>(&'a self, host: Option<&'a Host>) -> Catalogue<'a> {
+        self.0.planner.catalogue(host)
+    }
+
     /// What the tasks of a parent agent inherit: the grants and limits that `root` would have.
     pub(crate) fn as_parent(
         &self,
         root: Task,
-        host: Arc<Host>,
+        host: Option<Arc<Host>>,
         most_timeout: Duration,
         at_once: usize,
     ) -> Result<Parent> {
@@ -142,7 +157,10 @@ impl Dispatcher {
     pub(crate) async fn state(&self) -> Result<&State> {
         let directory =
             self.0.config.state_dir.as_deref().context("there is no state directory")?;
-        self.0.state.get_or_try_init(|| State::open(directory)).await
+        let opening = || async {
+            Ok(State::open(directory).await?.fenced(self.0.config.workspace.as_deref()))
+        };
+        self.0.state.get_or_try_init(opening).await
     }
 
     /// The command, limits and effective grants that `task` would run with.

@@ -42,18 +42,21 @@ mod dispatcher;
 pub mod doctor;
 mod json;
 mod mask;
+pub mod mcp;
 mod outcome;
 mod output;
 mod plan;
 mod pool;
 pub mod report;
 pub mod serve;
+mod session;
 pub mod source;
 pub mod state;
 mod task;
 pub mod text;
 mod tools;
 mod verdict;
+mod web;
 
 pub use batch::Batch;
 pub use config::Config;
@@ -61,10 +64,12 @@ pub use dispatcher::Dispatcher;
 pub use json::Json;
 pub use outcome::{Health, Outcome, Stats, Status};
 pub use plan::Origin;
+pub use session::Service;
 use subagent_runner::lock;
 pub use subagent_runner::protocol::Limit;
 pub use task::{Adapter, Bytes, Language, NetGrant, Read, Schema, Span, Task};
 pub use tokio_util::sync::CancellationToken;
+pub use tools::McpConfig;
 
 /// If this process was started as a runner, or for a task's file tools, serves its dispatcher and
 /// exits. Call it at the start of `main`, before any thread exists.

@@ -121,6 +121,11 @@ pub fn one_line(text: &str, most: usize) -> String {
     line
 }
 
+/// `text` with a final newline, unless it is empty.
+pub fn ended(text: &str) -> String {
+    [text, if text.is_empty() || text.ends_with('\n') { "" } else { "\n" }].concat()
+}
+
 /// The candidate that `word` is most likely a misspelling of.
 pub(crate) fn nearest<'a>(
     word: &str,

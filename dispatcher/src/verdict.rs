@@ -173,8 +173,7 @@ fn denial_of_call(
     // With no tools at all, the helper refuses by itself.
     let without_tools =
         died_of.and_then(|why| why.split_once("it needs --allow-tool ")?.1.split(' ').next());
-    let without_tools = without_tools
-        .filter(|tool| tool.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)));
+    let without_tools = without_tools.filter(|tool| crate::tools::is_plain_name(tool));
     let own = without_tools.map(|tool| Denial {
         what: format!("the tool {tool}"),
         hint: format!("--allow-tool {tool}"),
@@ -238,7 +237,7 @@ fn stopped(stop: Stop, task: &Task) -> Problem {
     Problem { status: Status::Limit, limit: Some(limit), error }
 }
 
-fn describe(exit: Option<Exit>) -> String {
+pub fn describe(exit: Option<Exit>) -> String {
     match exit {
         Some(Exit::Code(code)) => format!("exited with code {code}"),
         Some(Exit::Signal(number)) => format!("killed by {}", signal_name(number)),

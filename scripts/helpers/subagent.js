@@ -119,8 +119,8 @@ module.exports = {
   get input() {
     return (input ??= JSON.parse((inputLine ??= readInputLine(0))));
   },
-  /** The name, description and params of each tool that this task may call. */
-  tools: async () => (hasTools ? call("tools") : []),
+  /** The name, description and params of each tool that this task may call. A query adds schemas. */
+  tools: async (query) => (hasTools ? call("tools", { query }) : []),
   /** Tells the caller how the work is going. It is never the result. */
   progress: (message) => void send({ method: "progress", params: { message: String(message) } }),
   result,

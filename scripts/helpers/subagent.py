@@ -171,9 +171,12 @@ def call_many(calls: Iterable[tuple[str, Mapping[str, Any]]]) -> list[Any]:
     return [_result_of(reply) for reply in replies]
 
 
-def tools() -> list[dict[str, Any]]:
-    """The name, description and params of each tool that this task may call."""
-    return [] if _channel.replies is None else list(call("tools"))
+def tools(query: str | None = None) -> list[dict[str, Any]]:
+    """The name, description and params of each tool that this task may call.
+
+    With `query`, only the tools whose names hold its words, each with its `schema` too.
+    """
+    return [] if _channel.replies is None else list(call("tools", query=query))
 
 
 def progress(message: str) -> None:

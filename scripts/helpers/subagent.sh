@@ -17,12 +17,18 @@ subagent() {
     case ${1-} in
     input) printf '%s\n' "$_subagent_input" ;;
     call) _subagent_call "${2:?usage: subagent call TOOL [PARAMS]}" "${3:-"{}"}" ;;
-    tools) if [ -n "${SUBAGENT_TOOLS-}" ]; then _subagent_call tools '{}'; else echo '[]'; fi ;;
+    tools)
+        if [ -z "${SUBAGENT_TOOLS-}" ]; then
+            echo '[]'
+        else
+            _subagent_call tools "{${2:+\"query\":$(_subagent_quote "$2")}}"
+        fi
+        ;;
     progress) _subagent_send '' progress "{\"message\":$(_subagent_quote "${2-}")}" ;;
     result) printf '\n%s\n' "${2:?usage: subagent result JSON}" >&9 ;;
     quote) _subagent_quote "${2-}" ;;
     *)
-        echo 'usage: subagent input | call TOOL [PARAMS] | tools | progress TEXT | result JSON | quote TEXT' >&2
+        echo 'usage: subagent input | call TOOL [PARAMS] | tools [QUERY] | progress TEXT | result JSON | quote TEXT' >&2
         return 2
         ;;
     esac

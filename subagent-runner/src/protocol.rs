@@ -96,6 +96,24 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// For a process that is only to be cleaned up after.
+    pub fn none(grace: Duration) -> Self {
+        let timeout = Duration::from_secs(u32::MAX.into());
+        Self {
+            timeout,
+            grace,
+            memory: u64::MAX,
+            cpu_time: None,
+            processes: u32::MAX,
+            max_file: u64::MAX,
+        }
+    }
+
+    /// Whether there is anything to measure the process tree against.
+    pub(crate) fn need_metering(&self) -> bool {
+        self.memory < u64::MAX || self.cpu_time.is_some() || self.processes < u32::MAX
+    }
+
     /// Whether a task can have written `max_file` bytes in this time. Most are too short.
     pub fn could_fill_a_file(&self, elapsed: Duration) -> bool {
         const BYTES_PER_SECOND: f64 = 10e9;

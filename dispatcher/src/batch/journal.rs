@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use futures_util::future::OptionFuture;
+use tokio::sync::watch;
 
 use crate::source::Item;
 use crate::state::{Digest, Job, Resume};
@@ -61,15 +63,31 @@ impl Journal {
             cancel = job.start(index, &cancel).await?;
         }
         let Some((resume, digest)) = resume.filter(|_| !cancel.is_cancelled()) else {
-            return Ok(self.dispatcher.run_until(task, &cancel).await);
+            return Ok(self.run_followed(index, task, &cancel).await);
         };
         resume.start(digest, &task.name()).await?;
-        let mut outcome = self.dispatcher.run_until(task, &cancel).await;
+        let mut outcome = self.run_followed(index, task, &cancel).await;
         if let Err(why) = resume.finish(digest, &outcome).await {
             outcome.hint.get_or_insert(format!(
                 "this outcome was not recorded, and will resume as unknown: {why}"
             ));
         }
         Ok(outcome)
+    }
+
+    async fn run_followed(
+        &self,
+        index: usize,
+        mut task: Task,
+        cancel: &CancellationToken,
+    ) -> Outcome {
+        let following = self.job.as_ref().map(|job| {
+            job.follow(index, task.progress.insert(watch::Sender::default()).subscribe())
+        });
+        tokio::select! {
+            biased;
+            outcome = self.dispatcher.run_until(task, cancel) => outcome,
+            Some(never) = OptionFuture::from(following) => match never {},
+        }
     }
 }

@@ -8,7 +8,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use globset::Glob;
 use subagent_dispatcher::report::{Destination, View};
 use subagent_dispatcher::source::Defaults;
-use subagent_dispatcher::{Config, Language, Span, Task};
+use subagent_dispatcher::{Config, Language, McpConfig, Span, Task};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -34,6 +34,8 @@ pub enum Command {
     Batch(Box<Batch>),
     /// Serve a parent agent: JSON-RPC on stdin and stdout
     Serve(Box<Serve>),
+    /// Serve an agent over the Model Context Protocol, on stdin and stdout
+    Mcp(Box<Serve>),
     /// Turn outcome lines into another format
     Report {
         /// Files of outcome lines [default: stdin]
@@ -181,6 +183,9 @@ pub struct Setup {
     /// Define a tool that runs SCRIPT, for --allow-tool to grant
     #[arg(long, value_name = "NAME=SCRIPT", help_heading = "Tools")]
     tool: Vec<String>,
+    /// A JSON file with mcpServers, whose tools --allow-tool SERVER.TOOL can grant
+    #[arg(long, value_name = "FILE", help_heading = "Tools")]
+    mcp_config: Option<PathBuf>,
     /// How many levels of tasks `spawn` may make
     #[arg(long, value_name = "N", default_value_t = 1, help_heading = "Tools")]
     max_depth: u16,
@@ -220,10 +225,26 @@ impl Setup {
                 .0;
         }
         // A tool's secret may be written in the configuration itself.
-        let has_secrets = config.tools.values().any(|tool| !tool.secret.is_empty());
-        config
-            .private_files
-            .extend(self.config.iter().filter(|_| has_secrets).flat_map(std::path::absolute));
+        let mut secrets = config.tools.values().flat_map(|tool| &tool.secret).peekable();
+        let (has_any, has_literal) = (
+            secrets.peek().is_some(),
+            secrets.any(|entry| entry.contains('=') && !entry.contains("=@")),
+        );
+        let mut hidden = Vec::from_iter(
+            self.config.iter().filter(|_| has_any).map(|file| (PathBuf::from(file), has_literal)),
+        );
+        if let Some(file) = &self.mcp_config {
+            config.mcp = McpConfig::read(file)?;
+            hidden.push((file.clone(), config.mcp.holds_credentials()));
+        }
+        for (file, has_credentials) in hidden {
+            let list = if has_credentials {
+                &mut config.credential_files
+            } else {
+                &mut config.private_files
+            };
+            list.push(std::path::absolute(file)?);
+        }
         Ok(config)
     }
 

@@ -68,7 +68,8 @@ fn execute(command: Command) -> Result<u8> {
     match command {
         Command::Run(run) => tasks::run(&run),
         Command::Batch(batch) => tasks::batch(&batch),
-        Command::Serve(args) => serve::serve(&args),
+        Command::Serve(args) => serve::serve(&args, serve::Protocol::JsonRpc),
+        Command::Mcp(args) => serve::serve(&args, serve::Protocol::Mcp),
         Command::Report { files, output } => stored::report(files, &output),
         Command::Jobs => runtime()?.block_on(stored::jobs()),
         Command::Wait { job, output } => runtime()?.block_on(stored::wait(&job, &output)),

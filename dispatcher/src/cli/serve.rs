@@ -1,8 +1,7 @@
-//! `dispatcher serve`, on stdin and stdout.
+//! `dispatcher serve` and `dispatcher mcp`, on stdin and stdout.
 
-use anyhow::Result;
-use subagent_dispatcher::serve::Service;
-use subagent_dispatcher::{Dispatcher, text};
+use anyhow::{Context, Result};
+use subagent_dispatcher::{Dispatcher, Service, Task, mcp, serve, text};
 use tokio::sync::mpsc;
 
 use super::args::Serve;
@@ -11,10 +10,21 @@ use super::interrupt::Interrupt;
 /// How many messages may wait for a slow host before tasks wait for it too.
 const MESSAGES_QUEUED: usize = 256;
 
-pub fn serve(args: &Serve) -> Result<u8> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    JsonRpc,
+    Mcp,
+}
+
+pub fn serve(args: &Serve, protocol: Protocol) -> Result<u8> {
     let defaults = args.setup.defaults()?;
-    let dispatcher = Dispatcher::new(args.setup.config(&defaults)?)?;
-    let runtime = super::runtime()?;
+    let mut config = args.setup.config(&defaults)?;
+    if protocol == Protocol::Mcp {
+        let cwd = defaults.apply(Task::default()).cwd.unwrap_or_else(|| ".".into());
+        config.workspace =
+            Some(cwd.canonicalize().with_context(|| format!("`cwd`: {}", cwd.display()))?);
+    }
+    let (dispatcher, runtime) = (Dispatcher::new(config)?, super::runtime()?);
     let interrupt = runtime.block_on(async { Interrupt::listen(true) })?;
     let cancel = interrupt.cancel.child_token();
     let service = Service {
@@ -25,14 +35,21 @@ pub fn serve(args: &Serve) -> Result<u8> {
     };
 
     let (outgoing, mut messages) = mpsc::channel(MESSAGES_QUEUED);
-    let serving = runtime.spawn(service.run(dispatcher.clone(), text::stdin_lines(), outgoing));
+    let own = dispatcher.clone();
+    let serving = runtime.spawn(async move {
+        if protocol == Protocol::JsonRpc {
+            return serve::serve(service, own, text::stdin_lines(), outgoing).await;
+        }
+        let (input, output) = rmcp::transport::io::stdio_pipes();
+        mcp::serve(service, own, input, output).await
+    });
     while let Some(message) = messages.blocking_recv() {
         if super::print_line(&message).is_err() {
             cancel.cancel();
         }
     }
     let served = runtime.block_on(serving)?;
-    drop(dispatcher);
+    runtime.block_on(dispatcher.close());
     runtime.shutdown_background();
     served.map(|()| interrupt.exit_code().unwrap_or(0))
 }

@@ -67,21 +67,12 @@ pub async fn wait(job: &str, output: &Output) -> Result<u8> {
 
 pub async fn logs(name: &str, only: Option<Part>) -> Result<u8> {
     let log = read_state().await?.log(name).await?;
-    if only == Some(Part::Result) {
-        log.result.as_ref().context("the log holds no oversized result")?;
-    }
-    let parts = [
-        (Part::Stdout, "stdout", Some(log.stdout)),
-        (Part::Stderr, "stderr", Some(log.stderr)),
-        (Part::Result, "result", log.result),
-    ];
-    let mut out = io::stdout().lock();
-    for (part, title, text) in parts {
-        let Some(text) = text.filter(|_| only.is_none_or(|only| only == part)) else { continue };
-        if only.is_none() {
-            writeln!(out, "--- {title} ---")?;
-        }
-        write!(out, "{text}{}", if text.is_empty() || text.ends_with('\n') { "" } else { "\n" })?;
-    }
+    let text = match only {
+        None => log.to_string(),
+        Some(Part::Stdout) => log.stdout,
+        Some(Part::Stderr) => log.stderr,
+        Some(Part::Result) => log.result.context("the log holds no oversized result")?,
+    };
+    io::stdout().write_all(subagent_dispatcher::text::ended(&text).as_bytes())?;
     Ok(0)
 }

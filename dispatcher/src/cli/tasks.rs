@@ -142,7 +142,7 @@ fn supervise(
     let report = collect(outcomes, report, &cancel);
     drop(progress);
     runtime.block_on(running)??;
-    drop(dispatcher);
+    runtime.block_on(dispatcher.close());
     let ending = report.finish().unwrap_or_else(|| (Health::Unknown, Some(anyhow!(NO_TASKS))));
     let error = ending.1.as_ref().map(|error| format!("{error:#}"));
     let exit_code = match interrupt.exit_code() {

@@ -5,6 +5,7 @@ mod git;
 mod installation;
 pub mod library;
 mod parent;
+mod powers;
 mod programs;
 mod reach;
 pub mod script;
@@ -12,7 +13,7 @@ mod secrets;
 mod warm;
 mod wary;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -27,11 +28,13 @@ use subagent_runner::tmpdir;
 
 use crate::mask::Mask;
 use crate::task::{is_abstract_socket, resolve_path};
-use crate::tools::{Catalogue, Host};
-use crate::{NetGrant, Read, Task};
+use crate::tools::{Catalogue, Granted, Host};
+use crate::{Config, NetGrant, Read, Task};
 use environment::Environment;
 pub use parent::{Origin, Parent};
+pub use powers::Powers;
 use programs::Programs;
+pub use programs::on_path;
 use reach::Reach;
 use script::Invocation;
 use secrets::Secrets;
@@ -46,7 +49,7 @@ pub struct Plan {
     /// `NAME=VALUE` for its secrets and its ancestors', all of which the mask hides.
     secrets: Vec<String>,
     pub mask: Mask,
-    pub tools: BTreeSet<String>,
+    pub tools: Granted,
     /// What marks a line of stdout as a call.
     pub rpc_key: String,
     pub sandbox: Option<Sandbox>,
@@ -71,6 +74,8 @@ pub struct Planner {
     library: PathBuf,
     warm_server: OnceLock<Option<PathBuf>>,
     named_tools: BTreeMap<String, Task>,
+    servers: Vec<String>,
+    credential_files: Vec<PathBuf>,
     git: git::GlobalConfig,
     landlock_abi: OnceLock<Result<u8, String>>,
     /// The places that a task named, and when they were last found to answer.
@@ -93,7 +98,8 @@ impl Planner {
     pub fn new(
         policy: Policy,
         library: PathBuf,
-        named_tools: BTreeMap<String, Task>,
+        config: &Config,
+        credential_files: &[PathBuf],
     ) -> Result<Self> {
         library::install(&library)?;
         Ok(Self {
@@ -104,7 +110,12 @@ impl Planner {
             git: git::GlobalConfig::install(&library)?,
             library,
             warm_server: OnceLock::new(),
-            named_tools,
+            named_tools: config.tools.clone(),
+            servers: config.mcp.names(),
+            credential_files: credential_files
+                .iter()
+                .flat_map(|file| file.canonicalize())
+                .collect(),
             landlock_abi: OnceLock::new(),
             answered: Mutex::default(),
         })
@@ -179,13 +190,14 @@ impl Planner {
         Ok(plan)
     }
 
-    fn tools(&self, task: &Task) -> Result<BTreeSet<String>> {
+    pub fn catalogue<'a>(&'a self, host: Option<&'a Host>) -> Catalogue<'a> {
+        Catalogue { named: &self.named_tools, host, servers: &self.servers }
+    }
+
+    fn tools(&self, task: &Task) -> Result<Granted> {
         let origin = task.origin.as_ref().filter(|origin| origin.is_bound);
-        let catalogue = Catalogue {
-            named: &self.named_tools,
-            host: origin.and_then(|origin| origin.parent.host.as_deref()),
-        };
-        catalogue.grant(&task.allow_tool, origin.map(|origin| &origin.tools))
+        let catalogue = self.catalogue(origin.and_then(|origin| origin.parent.host.as_deref()));
+        Granted::new(&task.allow_tool, catalogue, origin.map(|origin| &origin.tools))
     }
 
     fn confine(&self, plan: &Plan, reach: Option<&Reach<'_>>) -> Result<Sandbox> {
@@ -193,6 +205,17 @@ impl Planner {
         let abi = self.landlock_abi.get_or_init(|| landlock_abi().map_err(|why| why.to_string()));
         let landlock_abi =
             abi.clone().map_err(|why| anyhow!("{why}; --no-sandbox runs without it"))?;
+
+        let is_exposed = |file: &&PathBuf| {
+            plan.writable.iter().any(|root| file.starts_with(root) && *file != root)
+        };
+        let is_tool = task.origin.as_ref().is_some_and(|origin| !origin.is_bound);
+        if let Some(file) = self.credential_files.iter().find(is_exposed).filter(|_| !is_tool) {
+            bail!(
+                "`allow_write` would expose the credentials in {}; move that file",
+                file.display()
+            );
+        }
 
         let lookup = self.programs.lookup(environment, cwd);
         let mut implied = lookup.surroundings().to_vec();
@@ -312,13 +335,13 @@ impl Plan {
                 "max_result": task.max_result(),
                 "max_calls": task.max_calls(),
             },
-            "allow_tool": self.tools,
+            "allow_tool": self.tools.listed(),
             "sandbox": sandbox.unwrap_or(Value::Bool(false)),
         })
     }
 }
 
-fn c_string(text: impl Into<OsString>) -> Result<CString> {
+pub fn c_string(text: impl Into<OsString>) -> Result<CString> {
     CString::new(text.into().into_vec())
         .map_err(|_| anyhow!("an argument or variable holds a NUL byte"))
 }

@@ -3,7 +3,6 @@
 //! Whoever wrote such a task is no more trusted than a script. This module settles all that needs
 //! no look at the disk; `reach` settles the paths.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +14,7 @@ use tokio::sync::Semaphore;
 
 use super::Plan;
 use crate::task::resolve_path;
-use crate::tools::Host;
+use crate::tools::{Granted, Host};
 use crate::{Json, NetGrant, Outcome, Read, Span, Status, Task};
 
 /// How many tasks one task may have spawned at once. Others wait their turn.
@@ -30,12 +29,12 @@ pub struct Origin {
     /// Whether it asked to read less than its parent does.
     pub(super) narrows_reading: bool,
     /// What its parent could pass on when it arrived.
-    pub(super) tools: BTreeSet<String>,
+    pub(super) tools: Granted,
 }
 
 impl Origin {
     pub(crate) fn tool_of(parent: Arc<Parent>) -> Self {
-        Self { parent, is_bound: false, narrows_reading: false, tools: BTreeSet::new() }
+        Self { parent, is_bound: false, narrows_reading: false, tools: Granted::default() }
     }
 
     /// How many times `spawn` was used on the way here.
@@ -57,7 +56,7 @@ pub struct Parent {
     pub(super) grants: Option<Grants>,
     /// It may share its own `TMPDIR`, but does not unless asked.
     pub(super) tmpdir: Option<PathBuf>,
-    tools: BTreeSet<String>,
+    tools: Granted,
     /// Its secrets, which its children are not given, and which their logs must not hold either.
     pub(super) secrets: Vec<String>,
     pub(super) writable_by_lineage: Vec<PathBuf>,
@@ -82,9 +81,14 @@ impl Parent {
     }
 
     /// `plan` is that of a task that is never run. Its flags are defaults too, and not only bounds.
-    pub fn of_server(plan: &Plan, host: Arc<Host>, most_timeout: Duration, at_once: usize) -> Self {
+    pub fn of_server(
+        plan: &Plan,
+        host: Option<Arc<Host>>,
+        most_timeout: Duration,
+        at_once: usize,
+    ) -> Self {
         let (parent, Task { input, adapter, schema, retries, retry_delay, .. }) =
-            (Self::new(plan, Some(host), most_timeout, at_once), plan.task.clone());
+            (Self::new(plan, host, most_timeout, at_once), plan.task.clone());
         Self {
             task: Task { input, adapter, schema, retries, retry_delay, ..parent.task },
             ..parent
@@ -133,13 +137,15 @@ impl Parent {
     }
 
     /// The tools that it can pass on. A server's include those that its host has registered.
-    fn tools(&self) -> BTreeSet<String> {
+    pub(super) fn tools(&self) -> Granted {
         let registered = self
             .host
             .iter()
             .filter(|_| self.tmpdir.is_none())
             .flat_map(|host| host.tools().into_keys());
-        self.tools.iter().cloned().chain(registered).collect()
+        let mut tools = self.tools.clone();
+        tools.names.extend(registered);
+        tools
     }
 
     /// The task that `json` describes, with what it leaves out inherited.

@@ -1,6 +1,7 @@
 //! Finding programs on a task's `PATH`, once for all the tasks that would find the same.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -27,6 +28,18 @@ pub struct Lookup {
     surroundings: OnceLock<Vec<PathBuf>>,
 }
 
+/// The executable that `name` means to `execvp`, with this `PATH`.
+pub fn on_path(name: &Path, path: &OsStr, cwd: &Path) -> Option<PathBuf> {
+    let is_executable = |path: &PathBuf| {
+        path.metadata().is_ok_and(|of| of.is_file() && of.permissions().mode() & 0o111 != 0)
+    };
+    if name.as_os_str().as_encoded_bytes().contains(&b'/') {
+        return Some(cwd.join(name)).filter(is_executable);
+    }
+    let directories = std::env::split_paths(path).filter(|_| !path.is_empty());
+    directories.map(|directory| cwd.join(directory).join(name)).find(is_executable)
+}
+
 impl Programs {
     pub fn lookup(&self, environment: &Environment, cwd: &Path) -> Arc<Lookup> {
         let mut lookups = lock(&self.0);
@@ -49,16 +62,8 @@ impl Programs {
 }
 
 impl Lookup {
-    /// The executable that `name` means to `execvp`.
     pub fn on_path(&self, name: &Path) -> Option<PathBuf> {
-        let is_executable = |path: &PathBuf| {
-            path.metadata().is_ok_and(|of| of.is_file() && of.permissions().mode() & 0o111 != 0)
-        };
-        if name.as_os_str().as_encoded_bytes().contains(&b'/') {
-            return Some(self.cwd.join(name)).filter(is_executable);
-        }
-        let directories = self.environment.paths("PATH");
-        directories.map(|directory| self.cwd.join(directory).join(name)).find(is_executable)
+        on_path(name, self.environment.get("PATH").unwrap_or_default(), &self.cwd)
     }
 
     pub fn program(&self, name: impl AsRef<Path>) -> Option<Arc<Program>> {

@@ -2,6 +2,7 @@
 //! descriptor limit.
 
 mod channel;
+mod daemon;
 mod orphans;
 mod scratch;
 mod slot;
@@ -14,9 +15,13 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::task::JoinHandle;
+use tokio::time::Timeout;
+use tokio_util::task::TaskTracker;
 
-use crate::lock;
+use crate::{CancellationToken, lock};
 pub use channel::Channel;
+pub use daemon::{Daemon, Invocation};
 use orphans::Orphans;
 pub use scratch::Scratch;
 pub use slot::Slot;
@@ -39,6 +44,8 @@ pub struct Pool {
     started: AtomicU64,
     script_descriptors: u64,
     orphans: Option<Arc<Orphans>>,
+    daemons: TaskTracker,
+    closing: CancellationToken,
     /// Last, so that it is removed after the slots in it.
     scratch: Scratch,
 }
@@ -60,6 +67,8 @@ impl Pool {
             started: AtomicU64::new(0),
             script_descriptors,
             orphans: adopt_orphans.then(Orphans::adopt).transpose()?.map(Arc::new),
+            daemons: TaskTracker::new(),
+            closing: CancellationToken::new(),
             scratch,
         })
     }
@@ -71,9 +80,11 @@ impl Pool {
 
     /// A runner for one task. A new one starts up while the caller goes on.
     pub fn take(&self) -> Result<Slot> {
-        if let Some(slot) = lock(&self.idle).pop() {
-            return Ok(slot);
-        }
+        let idle = lock(&self.idle).pop();
+        idle.map_or_else(|| self.start_slot(), Ok)
+    }
+
+    fn start_slot(&self) -> Result<Slot> {
         let number = self.started.fetch_add(1, Ordering::Relaxed);
         let directory = self.scratch.path().join(number.to_string());
         let start = || Slot::start(&self.runner, directory, self.script_descriptors);
@@ -89,14 +100,25 @@ impl Pool {
         if slot.is_ready() {
             return lock(&self.idle).push(slot);
         }
-        tracing::debug!(runner = %slot.pid(), "discarding a runner");
+        let _ = self.discarder()(slot).await;
+    }
+
+    fn discarder(&self) -> impl FnOnce(Slot) -> Timeout<JoinHandle<()>> + use<> {
         let orphans = self.orphans.clone();
-        let discard = tokio::task::spawn_blocking(move || {
-            let mut slot = slot;
-            slot.kill_and_wait();
-            orphans.inspect(|orphans| orphans.kill_those_of(slot.pid()));
-        });
-        let _ = tokio::time::timeout(DISCARD_PATIENCE, discard).await;
+        move |mut slot| {
+            tracing::debug!(runner = %slot.pid(), "discarding a runner");
+            let discard = tokio::task::spawn_blocking(move || {
+                slot.kill_and_wait();
+                orphans.inspect(|orphans| orphans.kill_those_of(slot.pid()));
+            });
+            tokio::time::timeout(DISCARD_PATIENCE, discard)
+        }
+    }
+
+    pub async fn end_daemons(&self) {
+        self.closing.cancel();
+        self.daemons.close();
+        self.daemons.wait().await;
     }
 }
 

@@ -1,6 +1,7 @@
 //! Background jobs: recorded by the process that runs them, and read or stopped by any other.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::convert::Infallible;
 use std::io::Write;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
@@ -10,14 +11,16 @@ use rusqlite::Connection;
 use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, BufReader, Interest};
 use tokio::net::unix::pipe;
+use tokio::sync::watch;
 
 use super::presence::{self, Presence};
-use super::{Kind, State, find_record, new_name, now, time_of, touch_record};
+use super::{Kind, State, new_name, now, time_of};
 use crate::report::View;
 use crate::{CancellationToken, Json, Outcome, Status, lock};
 
 /// The request that stops a whole job. Any other is the position of a task.
 const STOP_ALL: &str = "all";
+const PROGRESS_PAUSE: Duration = Duration::from_millis(250);
 const DISK_PATIENCE: Duration = Duration::from_secs(600);
 
 /// A job, as the process that runs it holds it.
@@ -62,6 +65,9 @@ pub struct JobSummary {
     pub started_at: String,
     /// The directory in which it was started.
     pub cwd: String,
+    /// The last progress of some of its running tasks, by id.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub doing: BTreeMap<String, String>,
 }
 
 /// A job whose owner has gone.
@@ -85,7 +91,7 @@ impl Job {
     ) -> Result<Self> {
         let name = new_name();
         let creating = state.write(|db| {
-            let key = touch_record(db, Kind::Job, &name)?;
+            let key = state.touch_record(db, Kind::Job, &name)?;
             db.execute(
                 "INSERT INTO job (record, view) VALUES (?, ?)",
                 (key, serde_json::to_string(view)?),
@@ -140,6 +146,21 @@ impl Job {
         self.update(position, None).await.map(|()| cancel)
     }
 
+    /// Keeps a task's latest progress on record, for `jobs`. It never returns.
+    pub(crate) async fn follow(
+        &self,
+        position: usize,
+        mut progress: watch::Receiver<String>,
+    ) -> Infallible {
+        while progress.changed().await.is_ok() {
+            let sql = "UPDATE job_task SET doing = ? WHERE record = ? AND position = ?";
+            let row = (progress.borrow_and_update().clone(), self.key, position as i64);
+            let _ = self.state.retry(|db| Ok(db.prepare_cached(sql)?.execute(row.clone())?)).await;
+            tokio::time::sleep(PROGRESS_PAUSE).await;
+        }
+        std::future::pending().await
+    }
+
     pub(crate) async fn record(&self, position: usize, outcome: &Outcome) {
         lock(&self.tasks).remove(&position);
         let line = Json::of(outcome).as_str().to_owned();
@@ -169,7 +190,7 @@ impl Job {
         let finishing = self.state.write(|db| {
             let sql = "UPDATE job SET ending = ?, exit_code = ?, error = ? WHERE record = ?";
             db.execute(sql, (ending, exit_code, &error, self.key))?;
-            touch_record(db, Kind::Job, &self.name)?;
+            self.state.touch_record(db, Kind::Job, &self.name)?;
             self.state.make_room(db, self.key)
         });
         finishing.await
@@ -186,12 +207,15 @@ impl State {
     /// Every job that is kept, oldest first, or only the one called `name`.
     pub async fn jobs(&self, name: Option<&str>) -> Result<Vec<JobSummary>> {
         self.retry(|db| {
-            let only = name.map(|name| find_record(db, Kind::Job, name)).transpose()?;
+            let only = name.map(|name| self.find_record(db, Kind::Job, name)).transpose()?;
             let mut keys = db.prepare(
-                "SELECT record FROM job WHERE ?1 IS NULL OR record = ?1 ORDER BY record",
+                "SELECT key FROM job JOIN record ON key = record
+                 WHERE (?1 IS NULL OR key = ?1) AND (?2 IS NULL OR fenced AND workspace = ?2)
+                 ORDER BY key",
             )?;
-            let keys =
-                keys.query_map([only], |row| row.get(0))?.collect::<Result<Vec<i64>, _>>()?;
+            let keys = keys
+                .query_map((only, &self.fence), |row| row.get(0))?
+                .collect::<Result<Vec<i64>, _>>()?;
             keys.into_iter().filter_map(|key| self.summary(db, key).transpose()).collect()
         })
         .await
@@ -205,6 +229,12 @@ impl State {
              FROM record JOIN job ON job.record = key LEFT JOIN job_task ON job_task.record = key
              WHERE key = ? GROUP BY key",
         )?;
+        let mut doing = db.prepare_cached(
+            "SELECT id, doing FROM job_task
+             WHERE ? AND record = ? AND doing IS NOT NULL AND outcome IS NULL LIMIT 16",
+        )?;
+        let doing: BTreeMap<_, _> =
+            doing.query_map((is_live, key), |row| row.try_into())?.collect::<Result<_, _>>()?;
         let mut rows = query.query_map([key], |row| {
             let state = match (row.get::<_, Option<String>>(1)?.as_deref(), is_live) {
                 (Some("cancelled"), _) => JobState::Cancelled,
@@ -220,6 +250,7 @@ impl State {
                 finished: row.get(3)?,
                 started_at,
                 cwd: row.get(5)?,
+                doing: doing.clone(),
             })
         })?;
         Ok(rows.next().transpose()?)
@@ -229,7 +260,7 @@ impl State {
     /// for it to end. A job that has ended is left as it is.
     pub async fn stop(&self, name: &str, task: Option<&str>) -> Result<()> {
         let finding = self.retry(|db| {
-            let key = find_record(db, Kind::Job, name)?;
+            let key = self.find_record(db, Kind::Job, name)?;
             let Some(task) = task else { return Ok((key, vec![STOP_ALL.to_owned()])) };
             let mut query =
                 db.prepare("SELECT position || '' FROM job_task WHERE record = ? AND id = ?")?;
@@ -250,7 +281,7 @@ impl State {
 
     /// Waits until the job has ended, or its owner has died.
     pub async fn wait(&self, name: &str) -> Result<FinishedJob> {
-        let key = self.retry(|db| find_record(db, Kind::Job, name)).await?;
+        let key = self.retry(|db| self.find_record(db, Kind::Job, name)).await?;
         if let Some(owner) = presence::reach(&self.directory, key) {
             pipe::Sender::from_file(owner)?.ready(Interest::ERROR).await?;
         }

@@ -1,8 +1,10 @@
 //! What a task printed, kept for whoever wants more than its outcome.
 
+use std::fmt;
+
 use anyhow::Result;
 
-use super::{Kind, State, find_record, new_name, touch_record};
+use super::{Kind, State, new_name};
 use crate::Json;
 use crate::mask::Mask;
 use crate::verdict::Evidence;
@@ -33,12 +35,29 @@ impl Log {
     }
 }
 
+/// Each part under a heading.
+impl fmt::Display for Log {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = [
+            ("stdout", Some(&self.stdout)),
+            ("stderr", Some(&self.stderr)),
+            ("result", self.result.as_ref()),
+        ];
+        for (title, text) in parts {
+            text.iter().try_for_each(|text| {
+                write!(out, "--- {title} ---\n{}", crate::text::ended(text))
+            })?;
+        }
+        Ok(())
+    }
+}
+
 impl State {
     /// Returns the log's name.
     pub(crate) async fn keep_log(&self, log: &Log) -> Result<String> {
         self.write(|db| {
             let name = new_name();
-            let key = touch_record(db, Kind::Log, &name)?;
+            let key = self.touch_record(db, Kind::Log, &name)?;
             db.prepare_cached("INSERT INTO log VALUES (?, ?, ?, ?)")?.execute((
                 key,
                 &log.stdout,
@@ -53,7 +72,7 @@ impl State {
     /// The log that an outcome names.
     pub async fn log(&self, name: &str) -> Result<Log> {
         let reading = self.retry(|db| {
-            let key = find_record(db, Kind::Log, name)?;
+            let key = self.find_record(db, Kind::Log, name)?;
             let log = db.query_row(
                 "SELECT stdout, stderr, result FROM log WHERE record = ?",
                 [key],

@@ -30,7 +30,7 @@ use crate::{Bytes, Outcome, Status, random};
 
 const FILE_NAME: &str = "state.db";
 /// Entry N takes a file from version N to version N + 1.
-const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("schema.sql"), include_str!("version2.sql")];
 const DEFAULT_SIZE: u64 = 256 << 20;
 /// How long another process may keep the file locked.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -48,6 +48,8 @@ pub struct State {
     connection: Arc<Mutex<Connection>>,
     directory: PathBuf,
     most_bytes: u64,
+    /// The workspace to which it is fenced.
+    fence: Option<String>,
 }
 
 impl State {
@@ -78,12 +80,21 @@ impl State {
             connection.busy_timeout(Duration::ZERO)?;
             connection.pragma_update(None, "locking_mode", locking_mode)?;
             let connection = Arc::new(Mutex::new(connection));
-            let state =
-                Self { connection, directory: directory.to_owned(), most_bytes: size_limit()? };
+            let state = Self {
+                connection,
+                directory: directory.to_owned(),
+                most_bytes: size_limit()?,
+                fence: None,
+            };
             state.retry(migrate).await?;
             anyhow::Ok(state)
         };
         opening.await.with_context(|| format!("cannot use {}", path.display()))
+    }
+
+    /// With a workspace, the state reaches only the jobs and logs that were made under that fence.
+    pub(crate) fn fenced(self, workspace: Option<&Path>) -> Self {
+        Self { fence: workspace.map(|path| path.to_string_lossy().into_owned()), ..self }
     }
 
     /// Runs `work` in a transaction that may write.
@@ -161,29 +172,37 @@ fn private_directory(path: &Path) -> std::io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// Adds a record, or marks the one with this name as in use. Returns its key.
-fn touch_record(connection: &Connection, kind: Kind, name: &str) -> Result<i64> {
-    let workspace = std::env::current_dir().unwrap_or_default();
-    let mut statement = connection.prepare_cached(
-        "INSERT INTO record (kind, name, workspace, created_at, touched_at) VALUES (?1, ?2, ?3, ?4, ?4)
-         ON CONFLICT DO UPDATE SET touched_at = ?4 RETURNING key",
+impl State {
+    /// Adds a record, or marks the one with this name as in use. Returns its key.
+    fn touch_record(&self, connection: &Connection, kind: Kind, name: &str) -> Result<i64> {
+        let here = || std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned();
+        let workspace = self.fence.clone().unwrap_or_else(here);
+        let mut statement = connection.prepare_cached(
+        "INSERT INTO record (kind, name, workspace, created_at, touched_at, fenced)
+             VALUES (?1, ?2, ?3, ?4, ?4, ?5) ON CONFLICT DO UPDATE SET touched_at = ?4 RETURNING key",
     )?;
-    Ok(statement
-        .query_row((kind as u8, name, workspace.to_string_lossy(), now()), |row| row.get(0))?)
-}
+        Ok(statement
+            .query_row((kind as u8, name, workspace, now(), self.fence.is_some()), |row| {
+                row.get(0)
+            })?)
+    }
 
-fn find_record(connection: &Connection, kind: Kind, name: &str) -> Result<i64> {
-    let sql = "SELECT key FROM record WHERE kind = ? AND name = ?";
-    let key = connection.query_row(sql, (kind as u8, name.trim().to_lowercase()), |row| row.get(0));
-    let noun = if let Kind::Log = kind { "log" } else { "job" };
-    key.optional()?.with_context(|| {
+    fn find_record(&self, connection: &Connection, kind: Kind, name: &str) -> Result<i64> {
+        let sql = "SELECT key FROM record
+                   WHERE kind = ?1 AND name = ?2 AND (?3 IS NULL OR fenced AND workspace = ?3)";
+        let key = connection.query_row(
+            sql,
+            (kind as u8, name.trim().to_lowercase(), &self.fence),
+            |row| row.get(0),
+        );
+        let noun = if let Kind::Log = kind { "log" } else { "job" };
+        key.optional()?.with_context(|| {
         format!(
             "there is no {noun} {name}; give the `{noun}` that was printed, unless it has expired"
         )
     })
-}
+    }
 
-impl State {
     /// Lets a record go before those that nobody has seen. A state that is full stays readable, so
     /// failure is no matter.
     async fn mark_fetched(&self, key: i64) {

@@ -12,7 +12,7 @@ use rusqlite::OptionalExtension;
 use sha2::{Digest as _, Sha256};
 
 use super::presence::Presence;
-use super::{Kind, Lock, State, now, touch_record};
+use super::{Kind, Lock, State, now};
 use crate::task::{resolve_path, variable};
 use crate::{Adapter, Health, Json, Language, Outcome, Status, Task, lock};
 
@@ -46,7 +46,7 @@ impl Resume {
     pub async fn open(state: &State, name: &str, retry_unknown: bool) -> Result<Self> {
         let only_run = Lock::take_for("batch", &state.directory, name)?;
         let opening = state.write(|db| {
-            let key = touch_record(db, Kind::Resume, name)?;
+            let key = state.touch_record(db, Kind::Resume, name)?;
             state.make_room(db, key)?;
             let mut query =
                 db.prepare("SELECT id FROM resume_task WHERE record = ? AND outcome IS NULL")?;

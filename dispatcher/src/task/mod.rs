@@ -100,7 +100,7 @@ pub struct Task {
     #[arg(long, value_name = "SIZE", help_heading = "Limits")]
     pub max_result: Option<Bytes>,
 
-    /// What may be read without a grant [default: machine; under serve, workspace]
+    /// What may be read without a grant [default: machine; under serve, mcp and agent, workspace]
     #[arg(long, value_name = "BASE", ignore_case = true, help_heading = "Sandbox")]
     pub read: Option<Read>,
     /// Allow reading a file or directory
@@ -136,6 +136,10 @@ pub struct Task {
     #[arg(skip)]
     #[serde(skip)]
     pub cancel: Option<CancellationToken>,
+    /// Gets each line of progress that the task reports.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub progress: Option<tokio::sync::watch::Sender<String>>,
     /// What started it, if that was a task or a parent agent.
     #[arg(skip)]
     #[serde(skip)]
@@ -167,7 +171,7 @@ impl Task {
         merged! {
             single: id script code language input cwd timeout grace idle_timeout memory cpu_time
                 processes max_output max_file max_result read sandbox adapter schema retries
-                retry_delay cold max_calls description cancel origin;
+                retry_delay cold max_calls description cancel progress origin;
             lists: args env secret allow_read allow_write allow_socket allow_net allow_tool
         }
     }

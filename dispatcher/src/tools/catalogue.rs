@@ -1,55 +1,100 @@
-//! Which tools exist, and which of them a task gets.
+//! Which tools exist, and what scripts and models are told of them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, bail, ensure};
-use globset::Glob;
-use serde_json::json;
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use super::{Host, ToolError};
-use crate::{Json, Task, text};
+use super::{Granted, Host, ToolError};
+use crate::{Task, text};
 
-const LONGEST_PATTERN: usize = 200;
-const MOST_PATTERNS: usize = 1000;
+const NEAREST_NAMES: usize = 6;
 
 pub struct BuiltIn {
     pub name: &'static str,
     description: &'static str,
-    pub params: &'static [&'static str],
+    /// `name`, `name?` if it is optional, and `:type` unless it is a string.
+    params: &'static str,
 }
 
 pub const BUILT_IN: [BuiltIn; 6] = [
     BuiltIn {
         name: "read_file",
         description: "Returns {content}: a text file, or `limit` lines of it from line number `offset`",
-        params: &["path", "offset", "limit"],
+        params: "path offset?:integer limit?:integer",
     },
     BuiltIn {
         name: "write_file",
         description: "Replaces a file atomically",
-        params: &["path", "content"],
+        params: "path content",
     },
     BuiltIn {
         name: "edit_file",
         description: "Replaces the one occurrence of `old` in a file with `new`",
-        params: &["path", "old", "new"],
+        params: "path old new",
     },
     BuiltIn {
         name: "search",
         description: "Returns {matches: [{path, line, text}]} for a regular expression",
-        params: &["pattern", "path", "glob"],
+        params: "pattern path? glob?",
     },
     BuiltIn {
         name: "http",
         description: "Makes a request, and returns {status, headers, body}",
-        params: &["url", "method", "headers", "body"],
+        params: "url method? headers?:object body?",
     },
     BuiltIn {
         name: "spawn",
         description: "Runs a task within this one's grants, and returns its outcome",
-        params: &["script", "args", "code", "language", "input", "timeout"],
+        params: "script? args?:array code? language? input?:object timeout?:number",
     },
 ];
+
+/// The JSON Schema for params that are written as in [`BuiltIn`]. A type with `|` in it lists the
+/// strings that are allowed. It keeps to what every model provider and MCP client accepts.
+pub fn schema_of(params: &str) -> Value {
+    let (mut properties, mut required) = (serde_json::Map::new(), Vec::new());
+    for param in params.split_whitespace() {
+        let (name, kind) = param.split_once(':').unwrap_or((param, "string"));
+        let schema = match kind {
+            "array" => json!({ "type": kind, "items": { "type": "string" } }),
+            _ if kind.contains('|') => {
+                json!({ "type": "string", "enum": Vec::from_iter(kind.split('|')) })
+            }
+            _ => json!({ "type": kind }),
+        };
+        properties.insert(name.trim_end_matches('?').into(), schema);
+        required.extend(Some(name).filter(|name| !name.ends_with('?')));
+    }
+    let mut schema = json!({ "type": "object", "properties": properties });
+    if !required.is_empty() {
+        schema["required"] = required.into();
+    }
+    schema
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Description {
+    pub name: String,
+    pub description: String,
+    /// Unknown for a named tool, and for a host's.
+    pub schema: Option<Value>,
+}
+
+impl Description {
+    pub fn params(&self) -> Option<Vec<&str>> {
+        let properties = self.schema.as_ref()?["properties"].as_object();
+        Some(properties.into_iter().flat_map(|all| all.keys().map(String::as_str)).collect())
+    }
+}
+
+impl BuiltIn {
+    pub fn describe(&self) -> Description {
+        let (name, description) = (self.name.into(), self.description.into());
+        Description { name, description, schema: Some(schema_of(self.params)) }
+    }
+}
 
 /// Checks the name of a tool that a user or a host defines.
 pub fn check_name(name: &str) -> Result<()> {
@@ -65,71 +110,54 @@ pub fn check_name(name: &str) -> Result<()> {
 pub struct Catalogue<'a> {
     pub named: &'a BTreeMap<String, Task>,
     pub host: Option<&'a Host>,
+    /// The names of the MCP servers.
+    pub servers: &'a [String],
 }
 
 impl Catalogue<'_> {
-    /// Each tool's description, by name.
-    fn all(&self) -> BTreeMap<String, String> {
-        let built_in =
-            BUILT_IN.iter().map(|tool| (tool.name.to_owned(), tool.description.to_owned()));
-        let named = self
-            .named
-            .iter()
-            .map(|(name, task)| (name.clone(), task.description.clone().unwrap_or_default()));
-        built_in.chain(named).chain(self.host.into_iter().flat_map(Host::tools)).collect()
+    /// All but those of MCP servers.
+    pub fn names(&self) -> BTreeSet<String> {
+        let built_in = BUILT_IN.iter().map(|tool| tool.name.to_owned());
+        built_in.chain(self.defined().map(|(name, _)| name)).collect()
     }
 
-    /// The tools that `patterns` name. Under a parent, a glob means those that the parent has.
-    pub fn grant(
-        &self,
-        patterns: &[String],
-        parents: Option<&BTreeSet<String>>,
-    ) -> Result<BTreeSet<String>> {
-        let mut granted = BTreeSet::new();
-        for pattern in patterns.iter().flat_map(|list| list.splitn(BUILT_IN.len() + 1, ',')) {
-            // The library panics on a glob that is too large to compile.
-            ensure!(
-                pattern.len() <= LONGEST_PATTERN && patterns.len() <= MOST_PATTERNS,
-                "`allow_tool` is too long"
-            );
-            let (glob, all) = (Glob::new(pattern)?.compile_matcher(), self.all());
-            let may_have = |name: &String| parents.is_none_or(|parents| parents.contains(name));
-            granted
-                .extend(all.keys().filter(|name| glob.is_match(name) && may_have(name)).cloned());
-            if !pattern.contains(['*', '?', '[', '{']) && !granted.contains(pattern) {
-                ensure!(
-                    all.contains_key(pattern),
-                    "`allow_tool`: {}",
-                    no_such_tool(pattern, all.keys())
-                );
-                bail!("`allow_tool` asks for {pattern}, which is more than the caller has");
-            }
-        }
-        Ok(granted)
+    fn defined(&self) -> impl Iterator<Item = (String, String)> {
+        let named = self.named.iter();
+        let named =
+            named.map(|(name, task)| (name.clone(), task.description.clone().unwrap_or_default()));
+        named.chain(self.host.into_iter().flat_map(Host::tools))
     }
 
-    pub fn describe(&self, granted: &BTreeSet<String>) -> Json {
-        let tools = self.all().into_iter().filter(|(name, _)| granted.contains(name)).map(
-            |(name, description)| {
-                let params = BUILT_IN.iter().find(|tool| tool.name == name).map(|tool| tool.params);
-                json!({ "name": name, "description": description, "params": params })
-            },
-        );
-        Json::of(&tools.collect::<Vec<_>>())
+    pub fn describe(&self, granted: &Granted) -> Vec<Description> {
+        let defined = self.defined().map(|(name, description)| Description {
+            name,
+            description,
+            schema: None,
+        });
+        let all = BUILT_IN.iter().map(BuiltIn::describe).chain(defined);
+        all.filter(|tool| granted.contains(&tool.name)).collect()
     }
 
-    pub fn explain_refusal(&self, tool: &str, granted: &BTreeSet<String>) -> ToolError {
-        if self.all().contains_key(tool) {
+    pub fn explain_refusal(&self, tool: &str, granted: &Granted) -> ToolError {
+        let on_server = tool.split_once('.').filter(|(server, name)| {
+            self.servers.iter().any(|known| known == server) && is_plain_name(name)
+        });
+        if on_server.is_some() || self.names().contains(tool) {
             ToolError::denied(format!("the tool {tool}"), format!("--allow-tool {tool}"))
         } else {
-            ToolError::new("unknown_tool", no_such_tool(tool, granted.iter()))
+            ToolError::new("unknown_tool", no_such_tool(tool, granted.listed().iter()))
         }
     }
 }
 
-fn no_such_tool<'a>(name: &str, known: impl Iterator<Item = &'a String>) -> String {
+/// Whether a name is safe to put in a hint, which may be pasted into a shell.
+pub fn is_plain_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+}
+
+pub fn no_such_tool<'a>(name: &str, known: impl Iterator<Item = &'a String>) -> String {
     let mut near: Vec<&str> = known.map(String::as_str).collect();
     near.sort_by(|a, b| strsim::jaro_winkler(name, b).total_cmp(&strsim::jaro_winkler(name, a)));
-    near.truncate(BUILT_IN.len());
+    near.truncate(NEAREST_NAMES);
     format!("there is no tool `{}`; the nearest are {}", text::one_line(name, 60), near.join(", "))
 }

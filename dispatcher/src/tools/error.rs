@@ -39,6 +39,10 @@ impl ToolError {
         Self::new("too_large", format!("{what} is larger than {} MiB", MOST_MESSAGE_BYTES >> 20))
     }
 
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     pub fn denial(&self) -> Option<Denial> {
         self.refused.clone().map(|(what, hint)| Denial { what, hint })
     }

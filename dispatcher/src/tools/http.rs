@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Client, Method, Response, StatusCode, Url};
+use reqwest::{Method, Response, StatusCode, Url};
 use serde::Deserialize;
 use serde_json::json;
 use subagent_runner::sandbox::{Destination, Host, Network};
-use tokio::sync::OnceCell;
 
 use super::{Answer, Caller, MOST_MESSAGE_BYTES, ToolError};
 use crate::Json;
+use crate::web::{self, Chooser};
 
 const MOST_REDIRECTS: usize = 10;
 /// A body beyond this waits for one of the task's few turns to download.
@@ -56,8 +56,10 @@ pub async fn call(caller: &Caller<'_>, params: Params) -> Answer {
     });
     for _ in 0..=MOST_REDIRECTS {
         let target = permitted(caller, &url)?;
-        let mut request =
-            client(&url).await?.request(method.clone(), target).headers(headers.clone());
+        let client = web::client(&url, Chooser::Script)
+            .await
+            .map_err(|why| ToolError::new("failed", why))?;
+        let mut request = client.request(method.clone(), target).headers(headers.clone());
         if let Some(body) = &body {
             request = request.body::<String>(body.clone());
         }
@@ -116,24 +118,6 @@ fn permitted(caller: &Caller<'_>, url: &Url) -> Result<Url, ToolError> {
         format!("a connection to {wanted}"),
         crate::denial::net_flag(&wanted.to_string()),
     ))
-}
-
-/// Loading the machine's certificates takes many milliseconds, and plain HTTP needs none.
-async fn client(url: &Url) -> Result<&'static Client, ToolError> {
-    static CLIENTS: [OnceCell<Client>; 2] = [const { OnceCell::const_new() }; 2];
-    let is_secure = url.scheme() == "https";
-    let build = move || {
-        #[expect(deprecated, reason = "the other provider adds minutes of C to every build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let builder = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-        let builder = builder
-            .user_agent(concat!("dispatcher/", env!("CARGO_PKG_VERSION")))
-            .pool_max_idle_per_host(8);
-        if is_secure { builder } else { builder.tls_certs_only([]) }.build().map_err(failed)
-    };
-    CLIENTS[usize::from(is_secure)]
-        .get_or_try_init(|| async { tokio::task::spawn_blocking(build).await.map_err(failed)? })
-        .await
 }
 
 async fn read(caller: &Caller<'_>, mut response: Response) -> Answer {

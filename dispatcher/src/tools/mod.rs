@@ -3,8 +3,11 @@
 mod catalogue;
 mod error;
 pub mod files;
+mod granted;
 mod host;
 mod http;
+mod listing;
+mod servers;
 mod subtask;
 
 use std::os::fd::OwnedFd;
@@ -16,9 +19,11 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::task::TaskTracker;
 
-pub use catalogue::{BUILT_IN, Catalogue, check_name};
+pub use catalogue::{BUILT_IN, Catalogue, check_name, is_plain_name, schema_of};
 pub use error::ToolError;
+pub use granted::Granted;
 pub use host::Host;
+pub use servers::{McpConfig, Servers};
 
 use crate::plan::{Parent, Plan};
 use crate::{CancellationToken, Dispatcher, Json};
@@ -65,16 +70,21 @@ impl<'a> Caller<'a> {
     }
 
     fn catalogue(&self) -> Catalogue<'_> {
-        Catalogue { named: &self.dispatcher.config().tools, host: self.plan.host() }
+        self.dispatcher.catalogue(self.plan.host())
     }
 
     pub async fn call(&self, tool: &str, params: Json) -> Answer {
         let catalogue = self.catalogue();
         if tool == "tools" {
-            return Ok(catalogue.describe(&self.plan.tools));
+            return listing::call(self, parse(tool, &params)?).await;
         }
         if !self.plan.tools.contains(tool) {
             return Err(catalogue.explain_refusal(tool, &self.plan.tools));
+        }
+        if let Some((server, tool)) = tool.split_once('.')
+            && let Some(server) = self.dispatcher.servers().get(server)
+        {
+            return server.call(tool, &params).await;
         }
         match (tool, catalogue.named.get(tool), catalogue.host) {
             ("read_file" | "write_file" | "edit_file" | "search", ..) => {
@@ -95,11 +105,11 @@ impl<'a> Caller<'a> {
         }
         let progress =
             params.and_then(|params| serde_json::from_str::<Progress>(params.as_str()).ok());
-        if let Some((host, Progress { message })) = self.plan.host().zip(progress) {
-            host.progress(
-                &self.plan.task.name(),
-                &self.plan.mask.line(&message, crate::outcome::ERROR_CHARS),
-            );
+        if let Some(Progress { message }) = progress {
+            let Plan { task, mask, .. } = self.plan;
+            let message = mask.line(&message, crate::outcome::ERROR_CHARS);
+            self.plan.host().inspect(|host| host.progress(&task.name(), &message));
+            task.progress.as_ref().map(|latest| latest.send_replace(message));
         }
     }
 
@@ -128,7 +138,8 @@ fn parse<T: DeserializeOwned>(tool: &str, params: &Json) -> Result<T, ToolError>
     let parsed = crate::source::parse_object(params.as_str());
     parsed.map_err(|why| {
         let known = BUILT_IN.iter().find(|built_in| built_in.name == tool);
-        let takes = known.map(|built_in| built_in.params.join(", ")).unwrap_or_default();
+        let takes = known.and_then(|built_in| Some(built_in.describe().params()?.join(", ")));
+        let takes = takes.unwrap_or_else(|| "query".into());
         ToolError::invalid_params(format!("{why}. {tool} takes {takes}"))
     })
 }

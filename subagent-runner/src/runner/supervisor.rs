@@ -44,7 +44,7 @@ pub fn supervise(
         exit: None,
         lifecycle: Lifecycle::new(&task.limits),
         meter: Meter::new(task.limits),
-        next_poll: meter::INTERVAL,
+        next_poll: if task.limits.need_metering() { meter::INTERVAL } else { Duration::MAX },
     };
     let all_dead = supervisor.watch() || supervisor.kill_the_rest();
     let Supervisor { exit, lifecycle, meter, .. } = supervisor;

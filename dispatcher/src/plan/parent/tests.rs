@@ -29,7 +29,7 @@ fn parent(task: Task) -> Arc<Parent> {
         task: Task { sandbox: None, ..task },
         grants: Some(Grants { base: ReadBase::Machine, implied, named, read, write }),
         tmpdir: None,
-        tools: BTreeSet::new(),
+        tools: Granted::default(),
         secrets: Vec::new(),
         writable_by_lineage: Vec::new(),
         host: None,

@@ -1,0 +1,160 @@
+//! The user's MCP servers: each is started on first use, shared by all tasks, and started again
+//! if it has died. Its tools are called `SERVER.TOOL`.
+
+mod config;
+mod connection;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use rmcp::model::{CallToolRequestParams, CallToolResult, ErrorCode};
+use rmcp::{Peer, RoleClient, ServiceError};
+use serde_json::json;
+use tokio::sync::Mutex;
+
+pub use config::McpConfig;
+
+use super::catalogue::{Description, no_such_tool};
+use super::{Answer, ToolError};
+use crate::mask::Mask;
+use crate::pool::Pool;
+use crate::{CancellationToken, Json};
+use connection::Connection;
+
+pub struct Servers {
+    by_name: BTreeMap<String, Arc<Server>>,
+    closing: CancellationToken,
+}
+
+pub struct Server {
+    name: String,
+    entry: config::Entry,
+    mask: Mask,
+    pool: Arc<Pool>,
+    closing: CancellationToken,
+    connection: Mutex<Option<Connection>>,
+}
+
+impl Servers {
+    pub fn new(config: &McpConfig, pool: &Arc<Pool>) -> Result<Self> {
+        let closing = CancellationToken::new();
+        let server = |(name, entry): (&String, &config::Entry)| {
+            let server = Server {
+                name: name.clone(),
+                entry: entry.clone(),
+                mask: entry.mask()?,
+                pool: Arc::clone(pool),
+                closing: closing.clone(),
+                connection: Mutex::default(),
+            };
+            Ok((name.clone(), Arc::new(server)))
+        };
+        Ok(Self { by_name: config.servers.iter().map(server).collect::<Result<_>>()?, closing })
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Arc<Server>> {
+        self.by_name.get(name)
+    }
+
+    pub async fn close(&self) {
+        self.closing.cancel();
+        let closing = self.by_name.values().map(|server| async {
+            if let Some(connection) = server.connection.lock().await.take() {
+                connection.close().await;
+            }
+        });
+        futures_util::future::join_all(closing).await;
+    }
+}
+
+impl McpConfig {
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.servers.keys().cloned().collect()
+    }
+}
+
+impl Server {
+    /// The start goes on by itself, since the task that caused it may end or stop reading.
+    async fn peer(self: &Arc<Self>) -> Result<Peer<RoleClient>, ToolError> {
+        let server = Arc::clone(self);
+        let connecting = async move {
+            let mut kept = server.connection.lock().await;
+            let connection = match kept.take().filter(Connection::is_open) {
+                Some(open) => open,
+                None => Connection::open(&server.entry.address()?, &server.pool).await?,
+            };
+            anyhow::Ok(kept.insert(connection).peer().clone())
+        };
+        let connected =
+            tokio::spawn(self.closing.clone().run_until_cancelled_owned(connecting)).await;
+        let connected =
+            connected.ok().flatten().unwrap_or_else(|| Err(anyhow::anyhow!("cancelled")));
+        connected.map_err(|why| self.error("unavailable", format!("cannot start: {why:#}")))
+    }
+
+    fn error(&self, code: &str, why: impl std::fmt::Display) -> ToolError {
+        ToolError::new(code, self.mask.text(&format!("{}: {why}", self.name)))
+    }
+
+    fn failure(&self, error: ServiceError) -> ToolError {
+        match error {
+            ServiceError::McpError(error)
+                if error.message.contains("exceeded the maximum line length") =>
+            {
+                ToolError::too_large("the reply")
+            }
+            ServiceError::McpError(error) if error.code == ErrorCode::INVALID_PARAMS => {
+                self.error("invalid_params", error.message)
+            }
+            ServiceError::McpError(error) => self.error("failed", error.message),
+            ServiceError::TransportClosed => {
+                self.error("unavailable", "it ended during the call, which may have taken effect")
+            }
+            other => self.error("failed", other),
+        }
+    }
+
+    /// Every page of its tools.
+    pub async fn tools(self: &Arc<Self>) -> Result<Vec<Description>, ToolError> {
+        let tools = self.peer().await?.list_all_tools().await.map_err(|why| self.failure(why))?;
+        let describe = |tool: rmcp::model::Tool| Description {
+            name: format!("{}.{}", self.name, tool.name),
+            description: self.mask.text(tool.description.as_deref().unwrap_or_default()),
+            schema: serde_json::from_str(self.mask.json(Json::of(&tool.input_schema)).as_str())
+                .ok(),
+        };
+        Ok(tools.into_iter().map(describe).collect())
+    }
+
+    /// Dropping the future cancels the request.
+    pub async fn call(self: &Arc<Self>, tool: &str, params: &Json) -> Answer {
+        let arguments = serde_json::from_str(params.as_str()).map_err(ToolError::invalid_params)?;
+        let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
+        let error = match self.peer().await?.call_tool(request).await {
+            Ok(result) if result.is_error != Some(true) => {
+                return Ok(self.mask.json(reply(result)));
+            }
+            Ok(result) => {
+                let texts = result.content.iter().filter_map(|block| block.as_text());
+                self.error("failed", texts.map(|block| &*block.text).collect::<Vec<_>>().join(" "))
+            }
+            Err(error @ ServiceError::McpError(_)) => self.failure(error),
+            Err(error) => return Err(self.failure(error)),
+        };
+        // Servers differ in how they report a name that they do not know.
+        let (name, known) =
+            (format!("{}.{tool}", self.name), self.tools().await.unwrap_or_default());
+        let is_unknown = !known.is_empty() && known.iter().all(|known| known.name != name);
+        let nearest = || no_such_tool(&name, known.iter().map(|known| &known.name));
+        Err(if is_unknown { ToolError::new("unknown_tool", nearest()) } else { error })
+    }
+}
+
+fn reply(result: CallToolResult) -> Json {
+    let mut reply = json!({ "content": result.content });
+    if let Some(structured) = result.structured_content {
+        reply["structuredContent"] = structured;
+    }
+    Json::of(&reply)
+}

@@ -1,0 +1,22 @@
+//! Noticing that a directory's entries have changed.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+/// A directory, and when it had last changed before it was listed.
+#[derive(Debug)]
+pub struct Witness(PathBuf, Option<(i64, i64)>);
+
+impl Witness {
+    pub fn of(directory: &Path) -> Self {
+        Self(directory.to_owned(), changed_at(directory))
+    }
+
+    pub fn is_unchanged(&self) -> bool {
+        changed_at(&self.0) == self.1
+    }
+}
+
+fn changed_at(directory: &Path) -> Option<(i64, i64)> {
+    directory.metadata().ok().map(|metadata| (metadata.ctime(), metadata.ctime_nsec()))
+}
