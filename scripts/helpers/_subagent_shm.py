@@ -45,6 +45,8 @@ def _adapt_semaphores() -> None:
         # Given no name, this wraps the semaphore at an address and opens nothing.
         lock = SemLock._rebuild_native(address, kind, most, None)
         lock.shared_name = name
+        if sys.version_info < (3, 10):  # It would free a subclass's instance wrongly.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(lock))
         weakref.finalize(lock, libc.munmap, address, _SEMAPHORE_BYTES).atexit = False
         return lock
 

@@ -60,7 +60,7 @@ class _Channel:
             if select.select([0], [], [], 0)[0]:
                 self.input_line = self.replies.readline()
             # The script and its children get a stdin that ends, and that holds no replies.
-            with open(os.memfd_create("input"), "wb", buffering=0) as copy:
+            with open(_nameless_file(), "wb", buffering=0) as copy:
                 # Unbuffered, a write stops short at `max_file` and does not fail.
                 copy.write(self.input_line or b"")
                 copy.seek(0)
@@ -125,6 +125,15 @@ class _Channel:
             number = next(iter(self.sleepers), None)
         if number in self.sleepers:
             self.sleepers.pop(number).release()
+
+
+def _nameless_file() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("input")
+    # A Python that was built against an old libc.
+    descriptor, path = __import__("tempfile").mkstemp()
+    os.unlink(path)
+    return int(descriptor)
 
 
 def _as_path(value: Any) -> Any:

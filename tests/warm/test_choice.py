@@ -153,7 +153,7 @@ def test_only_the_caller_may_choose_a_warm_interpreter(dispatcher, venv):
 
 START_UP = {
     "prints": "import os; os.write(2, b'hello')",
-    "exit_handler": "import atexit; atexit.register(int)",
+    "finaliser": "import sys; sys.kept = type('A', (), {'__del__': lambda self: 0})()",
     "thread": "import _thread, time; _thread.start_new_thread(time.sleep, (20,))",
     "open_file": "import os; os.open('/dev/null', os.O_RDONLY)",
     "too_old": "import sys; sys.version_info = (3, 8, 0)",

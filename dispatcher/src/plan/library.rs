@@ -17,7 +17,7 @@ const HELPERS: &[(&str, &str)] = embedded!("": "sitecustomize.py", "_subagent_sh
 
 /// The first is the one to run.
 const WARM_SERVER: &[(&str, &str)] = embedded!(
-    "warm/": "_subagent_server.py", "_subagent_preload.py", "_subagent_process.py", "_subagent_exit.py"
+    "warm/": "_subagent_server.py", "_subagent_preload.py", "_subagent_process.py", "_subagent_script.py", "_subagent_exit.py"
 );
 
 pub fn install(library: &Path) -> Result<()> {

@@ -8,7 +8,7 @@ use super::programs::Lookup;
 use crate::Language;
 
 /// Variables that the loader, libc, OpenSSL or Python read as they start, by how their names begin.
-const READ_AT_START: &str = "PYTHON __PYVENV LD_ GLIBC_ MALLOC_ GCONV_ LOCPATH OPENSSL_";
+const READ_AT_START: &str = "PYTHON __PYVENV TMPDIR LD_ GLIBC_ MALLOC_ GCONV_ LOCPATH OPENSSL_";
 /// These choose the interpreter and its packages, which outlive the task and its limits.
 const CHOOSE_THE_INSTALLATION: &str = "PATH HOME VIRTUAL_ENV PYENV_VERSION";
 /// A secret is set only after the start, when it is too late for these.

@@ -20,35 +20,39 @@ if TYPE_CHECKING:
 _FILES = (_io.FileIO, _io.BufferedReader, _io.BufferedWriter, _io.BufferedRandom, _io.TextIOWrapper)
 _GENERATOR = type(_ for _ in ())
 # Their callbacks only tidy their own tables.
-_BOOKKEEPERS = (None, "_frozen_importlib", "importlib._bootstrap", "_weakrefset", "logging")
+_BOOKKEEPERS = ("_frozen_importlib", "importlib._bootstrap", "_weakrefset", "logging")
 
 
 class LastHandler:
-    """The exit handler that is registered first, and so runs last."""
+    """An exit handler. Python drops its handlers once all have run, which is when this one acts."""
 
     code: "int | None" = None  # Set when the script has ended with a plain exit code.
 
     def __init__(self, gc: "Any") -> None:
-        self.gc, self.canary = gc, [None]
+        self.gc, self.canary, self.has_run = gc, [None], False
 
     def __call__(self) -> None:
-        if LastHandler.code is None or _thread._count() or preload.has_foreign_native_code():
-            return
+        self.has_run = True
+
+    def __del__(self) -> None:
+        if self.has_run and LastHandler.code is not None and self.has_nothing_left():
+            os._exit(LastHandler.code)
+        self.gc.unfreeze()
+        preload.release()
+
+    def has_nothing_left(self) -> bool:
+        if _thread._count() or preload.has_foreign_native_code():
+            return False
         try:
             objects = self.gc.get_objects()
             # Without the canary, the script has frozen objects of its own.
             if id(self.canary) not in map(id, objects) or _has_unfinished(objects):
-                return
+                return False
             for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
                 stream.flush()  # type: ignore[union-attr]
         except Exception:  # Python has its own way with a stream that cannot be flushed.
-            return
-        os._exit(LastHandler.code)
-
-    def __del__(self) -> None:
-        """Runs after the handlers, or when a script unregisters them all."""
-        self.gc.unfreeze()
-        preload.release()
+            return False
+        return True
 
 
 def _has_unfinished(objects: "list[Any]") -> bool:
@@ -71,4 +75,6 @@ def _is_finished(one: "Any") -> bool:
     if issubclass(kind, type):
         # The collector does not list the instances of a class that has no attributes.
         return not hasattr(one, "__del__")
-    return getattr(one.__callback__, "__module__", None) in _BOOKKEEPERS
+    callback = one.__callback__
+    is_of_abc = type(callback) is type(len) and callback.__name__ == "_destroy"
+    return callback is None or is_of_abc or getattr(callback, "__module__", None) in _BOOKKEEPERS

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 # Importing these, and all that they import, keeps nothing of the process or of the moment, except
-# what `_refresh` and their own fork handlers put right. No object of theirs that lacks `__del__`
+# what `refresh` and their own fork handlers put right. No object of theirs that lacks `__del__`
 # has anything to do at exit.
 PRELOADABLE = """
     _strptime argparse array ast asyncio base64 bisect calendar collections collections.abc
@@ -26,6 +26,9 @@ PRELOADABLE = """
     string struct subprocess tarfile tempfile textwrap threading tomllib traceback types typing
     unicodedata urllib.error urllib.parse urllib.request uuid warnings zipfile zlib __future__
 """.split()
+if sys.version_info < (3, 12):
+    # Its C part would keep `typing` and `logging`, and a task's objects in them, alive at exit.
+    PRELOADABLE.remove("asyncio")
 _NUMBERS = {name: number for number, name in enumerate(PRELOADABLE)}
 
 _importlib: "Any" = sys.modules["_frozen_importlib"]
@@ -41,6 +44,7 @@ _shelf: "dict[str, Any]" = {}
 _imports: dict[str, set[str]] = {}  # What each module imports, or tries to.
 _bundles: "dict[str, _Bundle]" = {}
 _attached: set[str] = set()  # Modules that are an attribute of their package.
+_shown: set[str] = set()
 _definitions: "dict[str, dict[str, Any]]" = {}
 wanted: "Any" = bytearray(len(PRELOADABLE))  # A task sets the byte of each module that it missed.
 
@@ -63,11 +67,13 @@ class _Bundle:
         if builtins.__import__ is not _import:
             return False
         present = sys.modules.keys() & self.names
+        if not _shown.isdisjoint(self.names - present):
+            return False
         for name in present:
             module = sys.modules[name]
             if module is not (_shelf.get(name) or _at_start.get(name, self)):
                 return False
-            # A function that the task has replaced would be bound by `from module import name`.
+            # A member that the task has replaced would be bound by `from module import name`.
             if not _definitions[name].items() <= vars(module).items():
                 return False
         return not _is_shadowed(self.names - present)
@@ -97,7 +103,7 @@ def _show(modules: "dict[str, Any]") -> None:
     sys.modules.update(modules)
 
 
-def _refresh(shown: "dict[str, Any]") -> None:
+def refresh(shown: "dict[str, Any]" = _at_start) -> None:
     if "threading" in shown:
         shown["threading"]._main_thread._native_id = os.getpid()
     if "logging" in shown:
@@ -113,7 +119,8 @@ def _find_and_load(name: str, import_: object) -> "Any":
         pass
     elif bundle and bundle.is_as_if_fresh():
         missing = {key: value for key, value in bundle.modules.items() if key not in sys.modules}
-        _refresh(missing)
+        _shown.update(missing)
+        refresh(missing)
         _show(missing)
         return missing[name] if name in missing else sys.modules[name]
     elif name in _NUMBERS:
@@ -182,7 +189,9 @@ def load(names: list[str]) -> "list[Any]":
         _shelf["logging"].atexit.unregister(_shelf["logging"].shutdown)
     for name, module in {**_at_start, **_shelf}.items():
         members = vars(module) if module and module is not sys else {}
-        _definitions[name] = {key: value for key, value in members.items() if callable(value)}
+        _definitions[name] = {
+            key: value for key, value in members.items() if key[0] != "_" or callable(value)
+        }
     _bundles.update({name: _Bundle(name) for name in _shelf if _shelf[name]})
     return [_shelf.get(name) or _at_start.get(name) for name in names]
 

@@ -9,7 +9,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-[ctypes] = preload.load(["ctypes"])
+ctypes, _functools = preload.load(["ctypes", "_functools"])
+partial = _functools.partial
 _PR_SET_PDEATHSIG, _PR_SET_MM, _PR_SET_MM_MAP, _LANDLOCK_RESTRICT_SELF = 1, 35, 14, 446
 _WORD = ctypes.c_long
 

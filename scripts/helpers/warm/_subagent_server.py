@@ -11,27 +11,20 @@ import sys
 import _subagent_preload as preload
 import _subagent_exit as ending
 import _subagent_process as process
+import _subagent_script as script
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Generator
+    from collections.abc import Generator
     from typing import Any
 
 READY, RUNNING, EXITED = 1, 2, 3
-FILE_INPUT = 257
 
-ctypes, gc, atexit, mmap, resource, socket, struct, functools, operator = preload.load(
-    ["ctypes", "gc", "atexit", "mmap", "resource", "_socket", "_struct", "_functools", "_operator"]
+gc, atexit, mmap, resource, socket, struct, operator = preload.load(
+    ["gc", "atexit", "mmap", "resource", "_socket", "_struct", "_operator"]
 )
-partial = functools.partial
 RECORD, HEADER = struct.Struct("4q"), struct.Struct("3I")
-OBJECT, TEXT, POINTER, INT = ctypes.py_object, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int
-fopen = process.function("fopen", POINTER, TEXT, TEXT)
-run_text = process.function("PyRun_StringFlags", OBJECT, TEXT, INT, OBJECT, OBJECT, POINTER)
-run_file = process.function(
-    "PyRun_FileExFlags", OBJECT, POINTER, TEXT, INT, OBJECT, OBJECT, INT, POINTER
-)
-loaders = sys.modules["_frozen_importlib_external"]
+loaders = script.loaders
 
 
 def tell(kind: int, first: int = 0, second: int = 0, third: int = 0) -> None:
@@ -87,8 +80,8 @@ def fork_for_each_task() -> None:
             preload.load([name for name, byte in zip(preload.PRELOADABLE, wanted[:]) if byte])
 
 
-def become_task() -> "Any":
-    """Waits for a task, takes on all that is its own, and returns what runs its script."""
+def become_task() -> script.Script:
+    """Waits for a task, takes on all that is its own, and returns its script."""
     process.die_with_parent()
     os.setsid() if own_session else os.setpgid(0, 0)
     handler.canary = [None]
@@ -113,106 +106,55 @@ def become_task() -> "Any":
         if number < 3:
             os.dup2(descriptor, number)
         os.close(descriptor)
-    script = as_main(words, cwd)
+    task = script.as_main(words, cwd)
+    preload.refresh()
     tell(RUNNING)
     control.close()
-    return script
+    return task
 
 
-def as_main(words: list[bytes], cwd: bytes) -> "Any":
-    names = vars(sys.modules["__main__"])
-    if words[1] == b"-c":
-        return partial(run_text, words[2], FILE_INPUT, names, names, None)
-    path = words[1] if words[1].startswith(b"/") else cwd + b"/" + words[1]
-    file = fopen(path, b"rbe")
-    if not file:
-        raise OSError("cannot open the script")
-    name = os.fsdecode(path)
-    names.update(__file__=name, __cached__=None)
-    names["__loader__"] = loaders.SourceFileLoader("__main__", name)
-    return partial(run_file, file, path, FILE_INPUT, names, names, 1, None)
-
-
-class Delegate:
-    """Closing a generator first closes the iterator that it delegates to, while its own frame is
-    off the stack. So a script that is run as that `close` has no frame above it, as when cold."""
-
-    def __init__(self, script: "Callable[[], object]") -> None:
-        self.close = script
-
-    def __iter__(self) -> "Delegate":
-        return self
-
-    def __next__(self) -> None:
-        return None
-
-
-def serve() -> "Generator[None, None, None]":
+def serve() -> "Generator[Any, None, None]":
     sys.excepthook = usual_excepthook
     for name in ("last_exc", "last_type", "last_value", "last_traceback"):
         vars(sys).pop(name, None)
     fork_for_each_task()
     try:
-        script = [become_task()]
+        task = become_task()
     except BaseException:
         os._exit(1)
     try:
-        yield from Delegate(script.pop())
-    except BaseException as raised:
-        error = [raised.with_traceback(raised.__traceback__.tb_next)]  # type: ignore[union-attr]
-    code = conclude(error.pop())
+        yield from task
+    except script.Ended as ended:
+        error = [ended.__context__]
+    code = script.conclude(error.pop())
     if code is None or (type(code) in (int, bool) and 0 <= code < 256):
         ending.LastHandler.code = code or 0
     if code is not KeyboardInterrupt:  # Of that, Python goes on to die by SIGINT.
         raise SystemExit(code)
 
 
-def conclude(error: BaseException) -> "Any":
-    """Does what Python does when a script has ended, and returns the argument for `exit`."""
-    is_file = "__cached__" in vars(sys.modules.get("__main__", Delegate))
-    for stream in ("stderr", "stdout") if is_file else ():
-        try:
-            getattr(sys, stream).flush()
-        except BaseException:
-            pass
-    if isinstance(error, SystemExit):
-        return error.code
-    # The GeneratorExit that closes `serve` has passed through no frame of the script.
-    has_failed = type(error) is not GeneratorExit or error.__traceback__ is not None
-    if has_failed:
-        last = sys.last_type, sys.last_value, sys.last_traceback = explode(error)
-        if sys.version_info >= (3, 12):
-            sys.last_exc = error
-        try:
-            sys.excepthook(*last)
-        except SystemExit as exit:
-            return exit.code
-        except BaseException as second:
-            print("Error in sys.excepthook:", file=sys.stderr)
-            second.__traceback__ = second.__traceback__.tb_next  # type: ignore[union-attr]
-            sys.__excepthook__(*explode(second))
-            print("\nOriginal exception was:", file=sys.stderr)
-            sys.__excepthook__(*last)
-    for name in ("__file__", "__cached__") if is_file else ():
-        vars(sys.modules["__main__"]).pop(name, None)
-    return KeyboardInterrupt if type(error) is KeyboardInterrupt else int(has_failed)
-
-
-def explode(error: BaseException) -> "tuple[Any, BaseException, Any]":
-    return type(error), error, error.__traceback__
+def has_state_of_its_own() -> bool:
+    """Whether start-up code has left anything that forks could not each have to themselves."""
+    finalisers = [getattr(kind, "__del__", None) for kind in set(map(type, gc.get_objects()))]
+    return bool(
+        len(os.listdir("/proc/self/task")) > 1
+        or len(os.listdir("/proc/self/fd")) > 4
+        or os.listdir(os.environ["TMPDIR"])
+        or sys.gettrace()
+        or sys.getprofile()
+        or type(serve) in map(type, finalisers)
+    )
 
 
 if sys.implementation.name != "cpython" or not (3, 9) <= sys.version_info < (3, 15):
     sys.exit("this interpreter has not been tested warm")
-if atexit._ncallbacks() or len(os.listdir("/proc/self/task")) > 1:
-    sys.exit("start-up code has left an exit handler or a thread")
-if len(os.listdir("/proc/self/fd")) > 4:
-    sys.exit("start-up code has left a file open")
+if has_state_of_its_own():
+    sys.exit("start-up code has left state behind")
 
 own_session, library = sys.argv[1] == "session", os.path.dirname(sys.path[0])
 sys.path_importer_cache.pop(sys.path.pop(0))
 control = socket.socket(fileno=os.dup(0))
-ours = [sys.modules.pop(module.__name__) for module in (preload, ending, process)]
+ours = [sys.modules.pop(module.__name__) for module in (preload, ending, process, script)]
 ours.append(sys.modules["__main__"])
 sys.modules["__main__"] = type(sys)("__main__")
 vars(sys.modules["__main__"]).update(
@@ -230,5 +172,7 @@ handler = sys.modules["_weakref"].proxy(atexit.register(ending.LastHandler(gc)))
 server = serve()
 steps = map(operator.methodcaller("__call__"), [server.__next__, server.close])
 usual_excepthook = sys.excepthook
-sys.excepthook = partial(process.function("PySequence_List", *[OBJECT] * 5), steps)
-raise RuntimeError
+sys.excepthook = process.partial(
+    process.function("PySequence_List", *[process.ctypes.py_object] * 5), steps
+)
+raise KeyboardInterrupt  # So that Python dies by SIGINT if `serve` returns.

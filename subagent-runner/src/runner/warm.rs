@@ -75,7 +75,8 @@ struct Server {
     /// The fork that is running a task.
     task: Option<Pid>,
     has_served: bool,
-    expires: Instant,
+    last_used: Instant,
+    lifetime: Duration,
 }
 
 #[derive(Default)]
@@ -107,7 +108,7 @@ impl Servers {
                 return None;
             }
         };
-        server.expires = Instant::now() + warmth.lifetime;
+        server.lifetime = warmth.lifetime;
         let Ok(fork) = server.hand_over(launch, warmth, fds, rlimits) else {
             let failures = self.seen.iter_mut().filter(|(key, _)| *key == server.key);
             failures.for_each(|(_, is_worthwhile)| *is_worthwhile = server.has_served);
@@ -130,8 +131,9 @@ impl Servers {
 
     /// Ends the servers that have been idle for too long. Returns the time until the next is.
     pub fn expire(&mut self) -> Option<Duration> {
-        self.kept.retain(|server| server.expires > Instant::now());
-        self.kept.iter().map(|server| server.expires - Instant::now()).min()
+        let left = |server: &Server| server.lifetime.checked_sub(server.last_used.elapsed());
+        self.kept.retain(|server| left(server).is_some());
+        self.kept.iter().map(|server| left(server).unwrap_or_default()).min()
     }
 
     fn busy(&self) -> Option<&Server> {
@@ -151,7 +153,7 @@ impl Servers {
         match received.map(|(length, _)| (length, Record::decode(bytes, fork))) {
             Err(rustix::io::Errno::AGAIN) => None,
             Ok((Record::BYTES, Ok(Record::Exited(reaped)))) => {
-                server.task = None;
+                (server.task, server.last_used) = (None, Instant::now());
                 tree::set_adopted(None);
                 Some(reaped)
             }
@@ -181,7 +183,7 @@ impl Server {
         socket.set_write_timeout(Some(PATIENCE))?;
         let pid = start(&key, theirs.into())?;
         tree::set_aside(pid);
-        Ok(Self { key, pid, socket, task: None, has_served: false, expires: Instant::now() })
+        Ok(Self { key, pid, socket, task: None, has_served: false, last_used: Instant::now(), lifetime: Duration::ZERO })
     }
 
     fn next_record(&mut self) -> Result<Record> {
