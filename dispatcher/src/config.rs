@@ -34,6 +34,8 @@ pub struct Config {
     pub private_files: Vec<PathBuf>,
     /// How many levels of tasks `spawn` may make.
     pub max_depth: u32,
+    /// How many model subagents run at once. Others wait their turn.
+    pub max_agents: usize,
     /// How long a warm Python waits for another task. With zero, every task starts cold.
     pub keep_warm: Duration,
     /// Makes this process a subreaper, which kills what a dead runner leaves behind. Only for a
@@ -61,6 +63,7 @@ impl Config {
             credential_files: Vec::new(),
             private_files: Vec::new(),
             max_depth: 1,
+            max_agents: 3,
             keep_warm: Duration::from_secs(300),
             adopt_orphans: false,
         }

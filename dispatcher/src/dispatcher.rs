@@ -7,8 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::{BoxFuture, FutureExt};
 use subagent_runner::protocol::Warmth;
 use subagent_runner::sandbox::{HeadStart, Policy};
-use tokio::sync::{OnceCell, SemaphorePermit};
+use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
+use crate::agent::{self, Snapshot};
 use crate::attempt::{Attempt, Observation};
 use crate::plan::{Parent, Plan, Planner};
 use crate::pool::{Pool, Scratch, Slot};
@@ -27,6 +28,7 @@ struct Shared {
     planner: Arc<Planner>,
     pool: Arc<Pool>,
     servers: Servers,
+    agent_places: Semaphore,
     /// Opened for the first log.
     state: OnceCell<State>,
 }
@@ -50,7 +52,15 @@ impl Dispatcher {
             Arc::new(Planner::new(policy, scratch.path().join("lib"), &config, &credential_files)?);
         let pool = Arc::new(Pool::new(config.runner.clone(), scratch, config.adopt_orphans)?);
         let servers = Servers::new(&config.mcp, &pool)?;
-        Ok(Self(Arc::new(Shared { config, planner, pool, servers, state: OnceCell::new() })))
+        let agent_places = Semaphore::new(config.max_agents.clamp(1, Semaphore::MAX_PERMITS));
+        Ok(Self(Arc::new(Shared {
+            config,
+            planner,
+            pool,
+            servers,
+            agent_places,
+            state: OnceCell::new(),
+        })))
     }
 
     /// Lets the MCP servers exit in good order. Without this they are killed.
@@ -66,7 +76,7 @@ impl Dispatcher {
 
     /// As [`Self::run`], but when `cancel` fires the task is stopped as at its timeout.
     pub async fn run_until(&self, mut task: Task, cancel: &CancellationToken) -> Outcome {
-        let Some(alone) = task.cancel.take() else { return self.run_attempts(task, cancel).await };
+        let Some(alone) = task.cancel.take() else { return self.run_any(task, cancel).await };
         let either = alone.child_token();
         let forwarding = async {
             cancel.cancelled().await;
@@ -76,7 +86,15 @@ impl Dispatcher {
         tokio::select! {
             biased;
             never = forwarding => never,
-            outcome = self.run_attempts(task, &either) => outcome,
+            outcome = self.run_any(task, &either) => outcome,
+        }
+    }
+
+    async fn run_any(&self, task: Task, cancel: &CancellationToken) -> Outcome {
+        match task.goal {
+            // Boxed, so that the future of a script stays small.
+            Some(_) => Box::pin(agent::run(self, task, cancel)).await,
+            None => self.run_attempts(task, cancel).await,
         }
     }
 
@@ -91,6 +109,14 @@ impl Dispatcher {
 
     pub(crate) fn config(&self) -> &Config {
         &self.0.config
+    }
+
+    pub(crate) fn agent_places(&self) -> &Semaphore {
+        &self.0.agent_places
+    }
+
+    pub(crate) async fn plan(&self, task: Task) -> Result<Plan> {
+        self.0.planner.plan_warily(task).await
     }
 
     pub(crate) fn servers(&self) -> &Servers {
@@ -109,12 +135,17 @@ impl Dispatcher {
         most_timeout: Duration,
         at_once: usize,
     ) -> Result<Parent> {
-        let root =
-            Task { script: None, code: Some(String::new()), language: Some(Language::Sh), ..root };
+        let root = Task {
+            script: None,
+            goal: None,
+            code: Some(String::new()),
+            language: Some(Language::Sh),
+            ..root
+        };
         Ok(Parent::of_server(&self.0.planner.plan(root)?, host, most_timeout, at_once))
     }
 
-    async fn run_attempts(&self, mut task: Task, cancel: &CancellationToken) -> Outcome {
+    pub(crate) async fn run_attempts(&self, mut task: Task, cancel: &CancellationToken) -> Outcome {
         let (id, retries) = (task.name(), task.retries.unwrap_or(0));
         let delay = task.retry_delay();
         let mut attempts = 0u32;
@@ -123,9 +154,7 @@ impl Dispatcher {
             attempts = attempts.saturating_add(1);
             let (outcome, log) = match self.attempt(&id, task, cancel).await {
                 Ok(Some(judged)) => judged,
-                Ok(None) => {
-                    (Outcome::because(&id, Status::Cancelled, "cancelled before it started"), None)
-                }
+                Ok(None) => (Outcome::cancelled_before_start(&id), None),
                 Err(error) => (Outcome::because(&id, Status::NotStarted, error), None),
             };
             match again.filter(|_| is_worth_retrying(&outcome)) {
@@ -166,7 +195,8 @@ impl Dispatcher {
     /// The command, limits and effective grants that `task` would run with.
     pub fn describe(&self, task: Task) -> Result<serde_json::Value, Box<Outcome>> {
         let id = task.name();
-        let plan = self.0.planner.plan(task);
+        let plan =
+            self.0.planner.plan(if task.goal.is_some() { task.with_goal_defaults() } else { task });
         plan.map(|plan| plan.describe())
             .map_err(|why| Outcome::because(&id, Status::NotStarted, why).into())
     }
@@ -185,16 +215,24 @@ impl Dispatcher {
         };
         let (_room, mut slot) = (room?, pool.take()?);
         let outcome = async {
-            let Some(plan) =
-                cancel.run_until_cancelled(self.0.planner.plan_warily(task)).await.transpose()?
-            else {
+            let Some(plan) = cancel.run_until_cancelled(self.plan(task)).await.transpose()? else {
                 return Ok(None);
             };
+            let snapshot = Snapshot::before(&plan).await;
             let seen = self.observe(&mut slot, &plan, cancel).await?;
-            let (outcome, evidence) = verdict::judge(id, &plan, seen, config);
-            let evidence = evidence.filter(|_| config.keep_logs || outcome.status != Status::Ok);
+            if let Some(snapshot) = snapshot {
+                snapshot.record_changes(&plan).await;
+            }
+            let (mut outcome, streams) = verdict::judge(id, &plan, seen, config);
+            let transcript = plan.goal.as_ref().map(|goal| goal.amend(&mut outcome, &plan.mask));
+            let is_kept = config.keep_logs || outcome.status != Status::Ok || transcript.is_some();
             let is_json = plan.task.adapter.unwrap_or_default() == Adapter::Json;
-            Ok(Some((outcome, evidence.map(|evidence| Log::new(evidence, &plan.mask, is_json)))))
+            let log =
+                streams.filter(|_| is_kept).map(|streams| Log::new(streams, &plan.mask, is_json));
+            Ok(Some((
+                outcome,
+                log.map(|log| Log { stdout: transcript.unwrap_or(log.stdout), ..log }),
+            )))
         }
         .await;
         pool.give_back(slot).await;
@@ -205,7 +243,13 @@ impl Dispatcher {
     fn levels_below(&self, task: &Task) -> u32 {
         let Config { max_depth, tools, .. } = &self.0.config;
         let spawns = max_depth.saturating_sub(task.origin.as_ref().map_or(0, Origin::depth));
-        if task.allow_tool.is_empty() { 0 } else { spawns + u32::from(!tools.is_empty()) }
+        let runs = task.goal.is_some()
+            || task.allow_tool.iter().any(|tool| tool.contains('*') || tool.contains("run"));
+        if task.allow_tool.is_empty() && !runs {
+            0
+        } else {
+            spawns + u32::from(runs) + u32::from(!tools.is_empty())
+        }
     }
 
     /// Waits for the task's turn among its parent's children, and then for room in the pool.
@@ -214,11 +258,11 @@ impl Dispatcher {
         origin: Option<&'a Origin>,
         spare: u32,
     ) -> Result<[Option<SemaphorePermit<'a>>; 2]> {
-        let Some(Origin { parent, is_bound, .. }) = origin else {
+        let Some(origin @ Origin { parent, .. }) = origin else {
             return Ok([None, Some(self.0.pool.room(spare).await?)]);
         };
         // Only a task's own calls of named tools may all run at once.
-        let takes_turns = *is_bound || origin.is_some_and(|origin| origin.tool_depth() > 1);
+        let takes_turns = origin.is_bound() || origin.tool_depth() > 1;
         let turn = if takes_turns { Some(parent.turns.acquire().await?) } else { None };
         tokio::select! {
             biased;

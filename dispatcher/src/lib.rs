@@ -34,6 +34,7 @@
 #![forbid(unsafe_code)]
 
 mod adapter;
+mod agent;
 mod attempt;
 mod batch;
 mod config;
@@ -58,6 +59,7 @@ mod tools;
 mod verdict;
 mod web;
 
+pub use agent::{Evidence, Ledger, Usage};
 pub use batch::Batch;
 pub use config::Config;
 pub use dispatcher::Dispatcher;
@@ -67,18 +69,21 @@ pub use plan::Origin;
 pub use session::Service;
 use subagent_runner::lock;
 pub use subagent_runner::protocol::Limit;
-pub use task::{Adapter, Bytes, Language, NetGrant, Read, Schema, Span, Task};
+pub use task::{Adapter, Bytes, Language, NetGrant, Read, Role, Schema, Span, Task, With};
 pub use tokio_util::sync::CancellationToken;
 pub use tools::McpConfig;
 
-/// If this process was started as a runner, or for a task's file tools, serves its dispatcher and
-/// exits. Call it at the start of `main`, before any thread exists.
+/// If this process was started as a runner, a model subagent or a task's file tools, serves its
+/// dispatcher and exits. Call it at the start of `main`, before any thread exists.
 pub fn become_runner_if_asked() {
     let failed = match std::env::args_os().next().as_ref().and_then(|role| role.to_str()) {
         Some(subagent_runner::protocol::RUNNER_NAME) => {
             subagent_runner::runner::serve_dispatcher().is_err()
         }
         Some(tools::files::NAME) => tools::files::serve().is_err(),
+        Some(agent::process::NAME) => {
+            agent::process::serve().inspect_err(|why| eprintln!("error: {why:#}")).is_err()
+        }
         _ => return,
     };
     std::process::exit(failed.into());

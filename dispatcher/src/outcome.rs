@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::json::{self, Json};
-use crate::{Limit, text};
+use crate::{Evidence, Limit, Usage, text};
 
 /// The default length of [`Outcome::error`], in characters.
 pub(crate) const ERROR_CHARS: usize = 200;
@@ -39,6 +39,12 @@ pub struct Outcome {
     /// The last complete object or array that an unsuccessful script printed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub partial: Option<Json>,
+    /// What a model subagent used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Box<Usage>>,
+    /// What a model subagent did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Box<Evidence>>,
     /// How many lines of plain text followed the result.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ignored_lines: Option<u64>,
@@ -160,6 +166,8 @@ impl Outcome {
             signal: None,
             hint: None,
             partial: None,
+            usage: None,
+            evidence: None,
             ignored_lines: None,
             attempts: None,
             log: None,
@@ -174,6 +182,10 @@ impl Outcome {
     pub(crate) fn because(id: &str, status: Status, cause: impl fmt::Display) -> Self {
         let error = Some(text::one_line(&format!("{cause:#}"), ERROR_CHARS));
         Self { error, ..Self::new(id, status) }
+    }
+
+    pub(crate) fn cancelled_before_start(id: &str) -> Self {
+        Self::because(id, Status::Cancelled, "cancelled before it started")
     }
 
     /// What a monitoring system should make of it.

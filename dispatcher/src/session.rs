@@ -11,7 +11,7 @@ use futures_util::stream;
 use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 
-use crate::plan::Parent;
+use crate::plan::{Parent, Route};
 use crate::report::View;
 use crate::source::{Defaults, Ids, Item, id_of};
 use crate::state::Job;
@@ -75,7 +75,7 @@ impl Session {
 
     /// The task that `json` describes. From here on it can be cancelled by its id.
     pub fn admit(&self, json: &str) -> Item {
-        let item = self.parent.child(json).map(|task| lock(&self.ids).assign(task));
+        let item = self.parent.child(json, Route::Served).map(|task| lock(&self.ids).assign(task));
         let mut unfinished = lock(&self.unfinished);
         let (cancel, users) = unfinished.entry(id_of(&item)).or_default();
         *users += 1;

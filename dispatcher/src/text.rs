@@ -65,14 +65,20 @@ pub fn stdin_lines() -> mpsc::Receiver<(usize, io::Result<String>)> {
 
 /// The numbered lines that are not blank, trimmed. One that is too long or not UTF-8 is an error,
 /// and the rest follow it.
-pub(crate) fn lines(mut reader: impl BufRead) -> impl Iterator<Item = (usize, io::Result<String>)> {
+pub(crate) fn lines(reader: impl BufRead) -> impl Iterator<Item = (usize, io::Result<String>)> {
+    let trimmed = |line: String| line.trim_start_matches(BOM).trim().to_owned();
+    let lines = raw_lines(reader).map(move |line| line.map(trimmed));
+    (1..).zip(lines).filter(|(_, line)| !line.as_ref().is_ok_and(String::is_empty))
+}
+
+/// Every line, with its ending.
+pub(crate) fn raw_lines(mut reader: impl BufRead) -> impl Iterator<Item = io::Result<String>> {
     let mut has_failed = false;
-    let lines = std::iter::from_fn(move || {
+    std::iter::from_fn(move || {
         let line = (!has_failed).then(|| read_line(&mut reader).transpose())??;
         has_failed = line.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::InvalidData);
         Some(line)
-    });
-    (1..).zip(lines).filter(|(_, line)| !line.as_ref().is_ok_and(String::is_empty))
+    })
 }
 
 /// Compiles a pattern that is written in this crate.
@@ -80,7 +86,8 @@ pub(crate) fn pattern(source: &str) -> regex::bytes::Regex {
     regex::bytes::Regex::new(source).expect("the tests use every pattern")
 }
 
-pub(crate) fn read_all(source: impl Read, name: impl Display) -> Result<String> {
+/// As [`read`], from any source.
+pub fn read_all(source: impl Read, name: impl Display) -> Result<String> {
     let mut text = String::new();
     source
         .take(MOST_INPUT_BYTES + 1)
@@ -103,8 +110,7 @@ fn read_line(reader: &mut impl BufRead) -> io::Result<Option<String>> {
         reader.skip_until(b'\n')?;
         return Err(invalid(format!("the line is longer than {} MiB", MOST_INPUT_BYTES >> 20)));
     }
-    let line = str::from_utf8(&line).map_err(|error| invalid(error.to_string()))?;
-    Ok(Some(line.trim_start_matches(BOM).trim().to_owned()))
+    String::from_utf8(line).map(Some).map_err(|error| invalid(error.to_string()))
 }
 
 /// `text` as one line of at most `most` characters that can do nothing to a terminal.
@@ -124,6 +130,23 @@ pub fn one_line(text: &str, most: usize) -> String {
 /// `text` with a final newline, unless it is empty.
 pub fn ended(text: &str) -> String {
     [text, if text.is_empty() || text.ends_with('\n') { "" } else { "\n" }].concat()
+}
+
+/// Replaces `${NAME}`, `${env:NAME}` and `${NAME:-default}`.
+pub(crate) fn expand(text: &str) -> Result<String> {
+    let Some((before, rest)) = text.split_once("${") else { return Ok(text.to_owned()) };
+    let Some((inside, after)) = rest.split_once('}') else { return Ok(text.to_owned()) };
+    let inside = inside.strip_prefix("env:").unwrap_or(inside);
+    let (name, default) =
+        inside.split_once(":-").map_or((inside, None), |(name, to)| (name, Some(to)));
+    let given = std::env::var(name).ok().filter(|value| default.is_none() || !value.is_empty());
+    let Some(value) = given.as_deref().or(default) else { bail!("the variable {name} is not set") };
+    Ok([before, value, &expand(after)?].concat())
+}
+
+/// The start of the character that byte `at` is in, or the end of the text.
+pub(crate) fn boundary(text: &str, at: usize) -> usize {
+    (0..=at.min(text.len())).rfind(|&at| text.is_char_boundary(at)).unwrap_or(0)
 }
 
 /// The candidate that `word` is most likely a misspelling of.

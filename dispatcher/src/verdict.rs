@@ -15,7 +15,7 @@ use crate::plan::Plan;
 use crate::{Adapter, Bytes, Config, Health, Json, Limit, Outcome, Span, Stats, Status, Task};
 
 /// What a log is made from, if the outcome turns out to need one.
-pub struct Evidence {
+pub struct Streams {
     pub stdout: Excerpt,
     pub stderr: Excerpt,
     pub oversized: Option<Overflow>,
@@ -34,13 +34,13 @@ impl Problem {
     }
 }
 
-/// There is no evidence of a task that did not start.
+/// A task that did not start has no streams.
 pub fn judge(
     id: &str,
     plan: &Plan,
     seen: Observation,
     config: &Config,
-) -> (Outcome, Option<Evidence>) {
+) -> (Outcome, Option<Streams>) {
     let Observation {
         end,
         collected,
@@ -69,8 +69,8 @@ pub fn judge(
         collected.finish(after_exit, &Context { exit, cause, mask, summary_chars: error_chars });
     stderr.complaints.extend(complaints);
 
-    let mut evidence = Evidence { stdout: out, stderr: err, oversized: None };
-    let printed = evidence.stdout.total() + evidence.stderr.total();
+    let mut streams = Streams { stdout: out, stderr: err, oversized: None };
+    let printed = streams.stdout.total() + streams.stderr.total();
     let refusals = ending.as_ref().map_or(&[][..], |ending| &ending.refusals);
     let denial = Denial::find(plan, refusals, &stderr.complaints, exited_0).or_else(|| {
         denial_of_call(denied_call, &finding, stderr.cause.as_deref().filter(|_| !exited_0))
@@ -84,9 +84,9 @@ pub fn judge(
             .map(Stop::Limit)
     });
     if let Finding::TooLarge(overflow) = &finding {
-        evidence.oversized = Some(overflow.clone());
+        streams.oversized = Some(overflow.clone());
     }
-    let stop = stop.or(evidence.oversized.as_ref().map(|_| Stop::Limit(Limit::MaxResult)));
+    let stop = stop.or(streams.oversized.as_ref().map(|_| Stop::Limit(Limit::MaxResult)));
 
     let verdict = match (stop, &denial) {
         _ if ending.is_none() => {
@@ -114,9 +114,9 @@ pub fn judge(
             outcome.partial = partial
                 .or(adapted.filter(|json| json.as_str().starts_with('{')))
                 .map(|json| mask.json(json));
-            outcome.hint = denial
-                .map(|denial| mask.text(&denial.hint))
-                .or_else(|| advice(status, may_await_stdin, stderr.cause.as_deref()));
+            outcome.hint = denial.map(|denial| mask.text(&denial.hint)).or_else(|| {
+                advice(status, may_await_stdin && task.goal.is_none(), stderr.cause.as_deref())
+            });
             (outcome.exit_code, outcome.signal) = match exit.filter(|_| stop.is_none()) {
                 Some(Exit::Code(code @ 1..)) => (Some(code), None),
                 Some(Exit::Signal(number)) => (None, Some(signal_name(number))),
@@ -128,11 +128,11 @@ pub fn judge(
     outcome.stats = ending.filter(|_| config.stats).map(|ending| Stats {
         cpu_ms: ending.cpu_time.as_millis() as u64,
         peak_bytes: ending.peak_bytes,
-        stdout_bytes: evidence.stdout.total(),
-        stderr_bytes: evidence.stderr.total(),
+        stdout_bytes: streams.stdout.total(),
+        stderr_bytes: streams.stderr.total(),
         calls,
     });
-    (outcome, Some(evidence))
+    (outcome, Some(streams))
 }
 
 /// The result of a script that ended well, and the number of lines after it.
@@ -232,6 +232,7 @@ fn stopped(stop: Stop, task: &Task) -> Problem {
         Limit::MaxOutput => format!("printed more than {}", Bytes(task.max_output())),
         Limit::MaxFile => format!("wrote a file past {}", Bytes(limits.max_file)),
         Limit::MaxCalls => format!("made more than {} tool calls", task.max_calls()),
+        Limit::MaxTurns | Limit::MaxTokens => "its budget ran out".into(),
         Limit::MaxResult => format!("gave a result of more than {}", Bytes(task.max_result())),
     };
     Problem { status: Status::Limit, limit: Some(limit), error }

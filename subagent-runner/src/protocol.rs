@@ -139,6 +139,10 @@ pub enum Limit {
     MaxResult,
     /// Tool calls.
     MaxCalls,
+    /// Requests to a model.
+    MaxTurns,
+    /// A model's tokens.
+    MaxTokens,
 }
 
 /// Why a task was stopped.

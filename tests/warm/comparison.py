@@ -82,6 +82,8 @@ class Comparison:
             (self.out / name).unlink()
         for field in outcome.keys() & {"result", "partial"}:
             outcome[field] = steady(outcome[field]["text"])
+        # From 3.13, a cold traceback quotes the line that loads inline code.
+        log = re.sub(r"(?m)^    exec\(compile\(open.*\n( +[~^]+\n)?", "", log)
         return {"outcome": outcome, "log": steady(log).split("\n"), "files": files}
 
     def __call__(self, code, inline=False, files=None, **task):

@@ -88,11 +88,15 @@ impl<'a> Calls<'a> {
             Ok(Call { id, method, params }) => {
                 let caller = self.caller;
                 let params = params.unwrap_or_else(Json::empty_object);
-                self.submit(
-                    line.len(),
-                    id,
-                    async move { caller.call(&method, params).await }.boxed(),
-                );
+                // A subagent's turns have a budget of their own.
+                let is_free = caller.plan.goal.is_some()
+                    && (method.contains(':') || method == "tools" && self.count == 0);
+                let work = async move { caller.call(&method, params).await }.boxed();
+                if is_free {
+                    self.enqueue(line.len(), id, work)
+                } else {
+                    self.submit(line.len(), id, work)
+                }
             }
             Err(why) => {
                 let shape = r#"{"rpc":KEY,"id":1,"method":TOOL,"params":{}}"#;

@@ -129,11 +129,11 @@ impl<'a> Attempt<'a> {
         launch: Launch,
         caller: &'a Caller<'a>,
     ) -> Result<io::Result<Self>> {
-        let Plan { task, mask, tools, rpc_key, .. } = caller.plan;
+        let Plan { task, mask, rpc_key, .. } = caller.plan;
         let pipes = || io::Result::Ok((io::pipe()?, Pipe::new(mask)?, Pipe::new(mask)?));
         let ((script_stdin, stdin), (mut stdout, script_stdout), (stderr, script_stderr)) =
             pipes().context("cannot make the task's pipes")?;
-        let has_tools = !tools.is_empty();
+        let has_tools = caller.plan.makes_calls();
         let stdin = Stdin::new(stdin, task, has_tools)?;
         if has_tools {
             stdout.watch()?;

@@ -32,6 +32,8 @@ pub enum Command {
     Run(Box<Run>),
     /// Run many tasks, and print a line for each
     Batch(Box<Batch>),
+    /// Hand one goal to a model subagent, and print one line
+    Agent(Box<Agent>),
     /// Serve a parent agent: JSON-RPC on stdin and stdout
     Serve(Box<Serve>),
     /// Serve an agent over the Model Context Protocol, on stdin and stdout
@@ -100,6 +102,17 @@ pub struct Run {
     /// Give the script this stdin in place of the input line
     #[arg(long, conflicts_with = "input")]
     pub stdin: bool,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct Agent {
+    /// What the subagent is to do, or - to read that from stdin
+    pub goal: String,
+    /// Name the outcome [default: goal]
+    #[arg(long)]
+    pub id: Option<String>,
     #[command(flatten)]
     pub common: Common,
 }
@@ -175,7 +188,7 @@ pub struct Common {
 #[derive(Args)]
 #[command(about = None, long_about = None)]
 pub struct Setup {
-    /// A TOML file with [defaults] for every task, and [tool.NAME] tables
+    /// A TOML file with [defaults] for every task, [model], and [tool.NAME] tables
     #[arg(long, value_name = "FILE", env = "DISPATCHER_CONFIG", hide_env_values = true)]
     config: Option<OsString>,
     #[command(flatten)]
@@ -189,6 +202,9 @@ pub struct Setup {
     /// How many levels of tasks `spawn` may make
     #[arg(long, value_name = "N", default_value_t = 1, help_heading = "Tools")]
     max_depth: u16,
+    /// Model subagents at once; the rest wait
+    #[arg(long, value_name = "N", default_value = "3", help_heading = "Models")]
+    max_agents: NonZeroUsize,
     /// Add CPU time, peak memory, bytes printed and calls to each outcome
     #[arg(long, help_heading = "Output")]
     stats: bool,
@@ -215,6 +231,7 @@ impl Setup {
         let mut config = super::config();
         (config.error_chars, config.stats, config.keep_logs) =
             (self.error_chars, self.stats, self.keep_logs);
+        config.max_agents = self.max_agents.get();
         (config.tools, config.max_depth) = (defaults.tools(&self.tool)?, self.max_depth.into());
         if let Some(time) =
             std::env::var("DISPATCHER_KEEP_WARM").ok().filter(|time| !time.is_empty())

@@ -67,6 +67,7 @@ fn execute(command: Command) -> Result<u8> {
     }
     match command {
         Command::Run(run) => tasks::run(&run),
+        Command::Agent(agent) => tasks::agent(&agent),
         Command::Batch(batch) => tasks::batch(&batch),
         Command::Serve(args) => serve::serve(&args, serve::Protocol::JsonRpc),
         Command::Mcp(args) => serve::serve(&args, serve::Protocol::Mcp),

@@ -1,4 +1,4 @@
-//! `dispatcher run` and `dispatcher batch`: a run is a batch of one.
+//! `dispatcher run`, `agent` and `batch`: a run is a batch of one.
 
 use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
@@ -10,7 +10,7 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use subagent_dispatcher::report::{Format, Report};
 use subagent_dispatcher::source::{Defaults, Item, Sources, id_of};
 use subagent_dispatcher::state::{Job, Lock, Resume, State};
-use subagent_dispatcher::{Batch, CancellationToken, Dispatcher, Health};
+use subagent_dispatcher::{Batch, CancellationToken, Dispatcher, Health, Task, text};
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
 
@@ -41,14 +41,25 @@ struct Work<'a> {
 
 pub fn run(args: &args::Run) -> Result<u8> {
     let defaults = args.common.setup.defaults()?;
-    let task = args.task(&defaults);
+    execute_one(args.task(&defaults), defaults, &args.common)
+}
+
+pub fn agent(args: &args::Agent) -> Result<u8> {
+    let defaults = args.common.setup.defaults()?;
+    let goal =
+        if args.goal == "-" { text::read_all(text::Stdin, "stdin")? } else { args.goal.clone() };
+    let task = defaults.apply(Task { id: args.id.clone(), goal: Some(goal), ..Task::default() });
+    execute_one(task, defaults, &args.common)
+}
+
+fn execute_one(task: Task, defaults: Defaults, options: &Common) -> Result<u8> {
     execute(Work {
         defaults,
-        options: &args.common,
+        options,
         batch: Batch { jobs: Some(NonZeroUsize::MIN), ..Batch::default() },
+        reads_stdin: task.inherit_stdin,
         tasks: Box::new(|_| stream::iter([Ok(task)]).boxed()),
         count: Some(1),
-        reads_stdin: args.stdin,
         resume: None,
         default_format: Format::Jsonl,
     })

@@ -19,6 +19,7 @@ use crate::{CancellationToken, Json, Outcome, Status, Task};
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// The least time between two notifications for one call.
 const PROGRESS_PAUSE: Duration = Duration::from_millis(100);
+const MOST_GOALS: usize = 100;
 
 pub async fn answer(
     session: Arc<Session>,
@@ -34,7 +35,7 @@ pub async fn answer(
                 .run_until_cancelled(jobs::call(&session, arguments))
                 .await
                 .unwrap_or_else(|| bail!("cancelled")),
-            _ => run(&session, arguments, &progress, &cancel).await,
+            tool => run(&session, tool, arguments, &progress, &cancel).await,
         }
     };
     let relaying = async {
@@ -57,6 +58,7 @@ fn without_blanks(mut arguments: JsonObject) -> JsonObject {
 
 async fn run(
     session: &Arc<Session>,
+    tool: &str,
     mut arguments: JsonObject,
     progress: &watch::Sender<String>,
     cancel: &CancellationToken,
@@ -66,13 +68,33 @@ async fn run(
         Some(Value::Bool(background)) => background,
         Some(_) => bail!("`background` is true or false"),
     };
-    let item: Item = session.admit(Json::of(&arguments).as_str());
-    if background && item.is_ok() {
-        let job = Arc::clone(session).start_job(vec![item]).await?;
+    let tasks = match (tool, arguments.remove("tasks")) {
+        ("run", None) => vec![arguments.into()],
+        ("delegate", Some(Value::Array(tasks)))
+            if (1..=MOST_GOALS).contains(&tasks.len()) && arguments.is_empty() =>
+        {
+            tasks
+        }
+        _ => bail!(
+            "`delegate` takes `tasks`, a list of 1 to {MOST_GOALS} objects with `goal` and `context`"
+        ),
+    };
+    let admit = |task: Value| {
+        let task =
+            if let Value::Object(fields) = task { without_blanks(fields).into() } else { task };
+        session
+            .admit(&task.to_string())
+            .map(|task| Task { progress: Some(progress.clone()), ..task })
+    };
+    let mut items: Vec<Item> = tasks.into_iter().map(admit).collect();
+    if background && items.iter().any(Result::is_ok) {
+        let job = Arc::clone(session).start_job(items).await?;
         return Ok(Reply { text: json!({ "job": job }).to_string(), is_error: false });
     }
-    let item = item.map(|task| Task { progress: Some(progress.clone()), ..task });
-    Ok(Reply::of(&[session.run(item, cancel).await]))
+    Ok(Reply::of(&match items.len() {
+        1 => vec![session.run(items.remove(0), cancel).await],
+        _ => session.run_all(items, cancel.clone()).await?,
+    }))
 }
 
 /// Never returns.

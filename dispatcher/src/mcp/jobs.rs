@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::Reply;
 use crate::Json;
 use crate::session::Session;
+use crate::text::boundary;
 
 /// A wait returns before the client's own time-out, which may be a minute.
 const LONGEST_WAIT: Duration = Duration::from_secs(50);
@@ -60,9 +61,7 @@ pub async fn call(session: &Session, arguments: JsonObject) -> Result<Reply> {
 
 fn page(log: &str, offset: usize) -> Result<Reply> {
     ensure!(offset <= log.len(), "the log has {} bytes", log.len());
-    let boundary =
-        |at: usize| (0..=at.min(log.len())).rfind(|&at| log.is_char_boundary(at)).unwrap_or(0);
-    let (start, end) = (boundary(offset), boundary(offset + PAGE_BYTES));
+    let (start, end) = (boundary(log, offset), boundary(log, offset + PAGE_BYTES));
     let mut text = log[start..end].to_owned();
     if end < log.len() {
         text += &format!("\n[{} more bytes: continue with offset {end}]", log.len() - end);

@@ -9,6 +9,7 @@ use crate::mask::Mask;
 const KEPT: usize = 32 << 10;
 
 pub struct Excerpt {
+    kept: usize,
     /// More is held than is kept, so that a secret across a cut is still recognised.
     held: usize,
     head: Vec<u8>,
@@ -18,8 +19,13 @@ pub struct Excerpt {
 
 impl Excerpt {
     pub fn new(mask: &Mask) -> Self {
+        Self::keeping(KEPT, mask)
+    }
+
+    pub fn keeping(kept: usize, mask: &Mask) -> Self {
         Self {
-            held: KEPT + mask.longest_match(),
+            kept,
+            held: kept + mask.longest_match(),
             head: Vec::new(),
             tail: VecDeque::new(),
             total: 0,
@@ -42,17 +48,17 @@ impl Excerpt {
 
     /// The text, masked and safe to print on a terminal.
     pub fn into_text(self, mask: &Mask) -> String {
-        let Self { mut head, tail, total, .. } = self;
+        let Self { mut head, tail, total, kept, .. } = self;
         let tail = Vec::from(tail);
         if total == (head.len() + tail.len()) as u64 {
             head.extend(tail);
             head = mask.part(&head, 0..head.len());
         } else {
-            head = mask.part(&head, 0..KEPT);
+            head = mask.part(&head, 0..kept);
             head.extend(
-                format!("\n[... {} bytes left out ...]\n", total - 2 * KEPT as u64).bytes(),
+                format!("\n[... {} bytes left out ...]\n", total - 2 * kept as u64).bytes(),
             );
-            head.extend(mask.part(&tail, tail.len() - KEPT..tail.len()));
+            head.extend(mask.part(&tail, tail.len() - kept..tail.len()));
         }
         // Colour codes inside a secret hide it from the first pass.
         mask.text(&plain_text(&head))

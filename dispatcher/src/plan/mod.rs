@@ -2,8 +2,10 @@
 
 mod environment;
 mod git;
+mod goal;
 mod installation;
 pub mod library;
+mod origin;
 mod parent;
 mod powers;
 mod programs;
@@ -26,12 +28,14 @@ use subagent_runner::protocol::{Confinement, Launch, Warmth};
 use subagent_runner::sandbox::{self, Access, Grants, Network, Policy, ReadBase};
 use subagent_runner::tmpdir;
 
+use crate::agent::Goal;
 use crate::mask::Mask;
 use crate::task::{is_abstract_socket, resolve_path};
 use crate::tools::{Catalogue, Granted, Host};
 use crate::{Config, NetGrant, Read, Task};
 use environment::Environment;
-pub use parent::{Origin, Parent};
+pub use origin::{Origin, Route};
+pub use parent::Parent;
 pub use powers::Powers;
 use programs::Programs;
 pub use programs::on_path;
@@ -45,7 +49,7 @@ pub struct Plan {
     pub cwd: PathBuf,
     pub invocation: Invocation,
     environment: Environment,
-    writable: Vec<PathBuf>,
+    pub writable: Vec<PathBuf>,
     /// `NAME=VALUE` for its secrets and its ancestors', all of which the mask hides.
     secrets: Vec<String>,
     pub mask: Mask,
@@ -53,6 +57,7 @@ pub struct Plan {
     /// What marks a line of stdout as a call.
     pub rpc_key: String,
     pub sandbox: Option<Sandbox>,
+    pub goal: Option<Goal>,
     /// `sys.path[0]`, for Python that may start warm.
     first_path: Option<PathBuf>,
 }
@@ -75,6 +80,8 @@ pub struct Planner {
     warm_server: OnceLock<Option<PathBuf>>,
     named_tools: BTreeMap<String, Task>,
     servers: Vec<String>,
+    runner: PathBuf,
+    max_depth: u32,
     credential_files: Vec<PathBuf>,
     git: git::GlobalConfig,
     landlock_abi: OnceLock<Result<u8, String>>,
@@ -112,6 +119,8 @@ impl Planner {
             warm_server: OnceLock::new(),
             named_tools: config.tools.clone(),
             servers: config.mcp.names(),
+            runner: config.runner.clone(),
+            max_depth: config.max_depth,
             credential_files: credential_files
                 .iter()
                 .flat_map(|file| file.canonicalize())
@@ -144,6 +153,8 @@ impl Planner {
         let mut environment = self.environment.with(task.env.iter().chain(&secrets));
         let origin = task.origin.clone();
         secrets.extend(origin.iter().flat_map(|origin| origin.parent.secrets.clone()));
+        let mut goal = task.goal.as_ref().map(|_| Goal::new(&task)).transpose()?;
+        secrets.extend(goal.iter().filter_map(|goal| Some(format!("key={}", goal.secret()?))));
         let (mask, tools) = (self.secrets.mask(&secrets)?, self.tools(&task)?);
         let reach = origin.as_ref().and_then(|origin| origin.reach(&self.policy));
         // In `/proc`, what we can read says nothing of what the parent could.
@@ -153,7 +164,10 @@ impl Planner {
                 .is_none_or(|reach| reach.can_read(script) && !script.starts_with("/proc"))
         };
         let lookup = self.programs.lookup(&environment, &cwd);
-        let invocation = Invocation::of(&task, &cwd, &lookup, may_read)?;
+        let invocation = match &mut goal {
+            Some(goal) => self.invoke_subagent(goal, &cwd, &lookup)?,
+            None => Invocation::of(&task, &cwd, &lookup, may_read)?,
+        };
         let places: Vec<&Path> = invocation.script.as_deref().into_iter().chain([&*cwd]).collect();
         origin.iter().try_for_each(|origin| origin.check_out_of_reach(&task, &places))?;
         if let Some(directory) = &invocation.program.path_prefix {
@@ -172,6 +186,7 @@ impl Planner {
             tools,
             rpc_key,
             sandbox: None,
+            goal,
             first_path: None,
         };
         plan.first_path = warm::first_path(&plan, &lookup);
@@ -187,6 +202,9 @@ impl Planner {
         if !plan.tools.is_empty() {
             plan.environment.set("SUBAGENT_TOOLS", "1");
         }
+        if let Some(goal) = &plan.goal {
+            plan.task.input = Some(goal.brief(&plan.task, &plan.cwd, &plan.powers()));
+        }
         Ok(plan)
     }
 
@@ -195,9 +213,14 @@ impl Planner {
     }
 
     fn tools(&self, task: &Task) -> Result<Granted> {
-        let origin = task.origin.as_ref().filter(|origin| origin.is_bound);
+        let origin = task.origin.as_ref().filter(|origin| origin.is_bound());
         let catalogue = self.catalogue(origin.and_then(|origin| origin.parent.host.as_deref()));
-        Granted::new(&task.allow_tool, catalogue, origin.map(|origin| &origin.tools))
+        let mut tools =
+            Granted::new(&task.allow_tool, catalogue, origin.map(|origin| &origin.tools))?;
+        if task.goal.is_some() {
+            self.fit_tools_to_role(task, &mut tools);
+        }
+        Ok(tools)
     }
 
     fn confine(&self, plan: &Plan, reach: Option<&Reach<'_>>) -> Result<Sandbox> {
@@ -209,7 +232,7 @@ impl Planner {
         let is_exposed = |file: &&PathBuf| {
             plan.writable.iter().any(|root| file.starts_with(root) && *file != root)
         };
-        let is_tool = task.origin.as_ref().is_some_and(|origin| !origin.is_bound);
+        let is_tool = task.origin.as_ref().is_some_and(|origin| !origin.is_bound());
         if let Some(file) = self.credential_files.iter().find(is_exposed).filter(|_| !is_tool) {
             bail!(
                 "`allow_write` would expose the credentials in {}; move that file",
@@ -240,11 +263,19 @@ impl Planner {
             }
         };
         let sockets = task.allow_socket.iter().map(socket).collect::<Result<Vec<_>>>()?;
-        let grants = match reach {
+        let mut grants = match reach {
             Some(reach) => reach.bound(grants, &sockets)?,
             None => grants,
         };
-        let (access, network) = (self.policy.access(&grants), NetGrant::network(&task.allow_net));
+        let mut network = NetGrant::network(&task.allow_net);
+        if let Some(goal) = &plan.goal {
+            // The subagent's own programs and its model are its owner's choice, and no parent's.
+            grants.implied.extend(invocation.needs());
+            if let (Some(program), Network::Only(hosts)) = (goal.program(), &mut network) {
+                hosts.push(program.host()?);
+            }
+        }
+        let access = self.policy.access(&grants);
         Ok(Sandbox { landlock_abi, grants, access, network, sockets })
     }
 }
@@ -259,6 +290,11 @@ impl Plan {
     fn writable_by_lineage(&self) -> impl Iterator<Item = &PathBuf> {
         let above = self.task.origin.iter().flat_map(|origin| &origin.parent.writable_by_lineage);
         self.writable.iter().chain(above)
+    }
+
+    /// Whether its stdin stays open for replies.
+    pub fn makes_calls(&self) -> bool {
+        !self.tools.is_empty() || self.goal.is_some()
     }
 
     pub fn may_start_warm(&self) -> bool {

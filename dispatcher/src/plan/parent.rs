@@ -12,41 +12,13 @@ use subagent_runner::sandbox::{Grants, Network};
 use subagent_runner::tmpdir;
 use tokio::sync::Semaphore;
 
-use super::Plan;
-use crate::task::resolve_path;
+use super::{Origin, Plan, Powers, Route};
+use crate::task::{GOAL_TIMEOUT, GOAL_TOOLS, resolve_path};
 use crate::tools::{Granted, Host};
 use crate::{Json, NetGrant, Outcome, Read, Span, Status, Task};
 
 /// How many tasks one task may have spawned at once. Others wait their turn.
 const FAN_OUT: usize = 16;
-
-/// Where a task came from, if not from somebody who may grant anything.
-#[derive(Clone, Debug)]
-pub struct Origin {
-    pub(crate) parent: Arc<Parent>,
-    /// False for a named tool, which has grants of its own.
-    pub(crate) is_bound: bool,
-    /// Whether it asked to read less than its parent does.
-    pub(super) narrows_reading: bool,
-    /// What its parent could pass on when it arrived.
-    pub(super) tools: Granted,
-}
-
-impl Origin {
-    pub(crate) fn tool_of(parent: Arc<Parent>) -> Self {
-        Self { parent, is_bound: false, narrows_reading: false, tools: Granted::default() }
-    }
-
-    /// How many times `spawn` was used on the way here.
-    pub(crate) fn depth(&self) -> u32 {
-        self.parent.depth + u32::from(self.is_bound && self.parent.tmpdir.is_some())
-    }
-
-    /// How many named tools were called on the way here.
-    pub(crate) fn tool_depth(&self) -> u32 {
-        self.parent.tool_depth + u32::from(!self.is_bound)
-    }
-}
 
 #[derive(Debug)]
 pub struct Parent {
@@ -61,8 +33,9 @@ pub struct Parent {
     pub(super) secrets: Vec<String>,
     pub(super) writable_by_lineage: Vec<PathBuf>,
     pub(super) host: Option<Arc<Host>>,
-    depth: u32,
-    tool_depth: u32,
+    pub(super) depth: u32,
+    pub(super) tool_depth: u32,
+    pub powers: Powers,
     pub turns: Semaphore,
     /// Room in the pool that the parent holds for one child, so that they cannot deadlock.
     pub spare: Semaphore,
@@ -87,10 +60,22 @@ impl Parent {
         most_timeout: Duration,
         at_once: usize,
     ) -> Self {
-        let (parent, Task { input, adapter, schema, retries, retry_delay, .. }) =
-            (Self::new(plan, host, most_timeout, at_once), plan.task.clone());
+        let (
+            parent,
+            Task { input, adapter, schema, retries, retry_delay, role, verify, context, .. },
+        ) = (Self::new(plan, host, most_timeout, at_once), plan.task.clone());
         Self {
-            task: Task { input, adapter, schema, retries, retry_delay, ..parent.task },
+            task: Task {
+                input,
+                adapter,
+                schema,
+                retries,
+                retry_delay,
+                role,
+                verify,
+                context,
+                ..parent.task
+            },
             ..parent
         }
     }
@@ -99,6 +84,7 @@ impl Parent {
         let Task { timeout, grace, idle_timeout, memory, cpu_time, processes, .. } = plan.task;
         let Task { max_output, max_file, max_result, max_calls, read, sandbox, cold, .. } =
             plan.task;
+        let Task { with, max_turns, max_tokens, max_summary, .. } = plan.task;
         let task = Task {
             cwd: Some(plan.cwd.clone()),
             env: plan.task.env.clone(),
@@ -118,6 +104,13 @@ impl Parent {
             read,
             sandbox,
             cold,
+            model: plan.task.model.clone(),
+            base_url: plan.task.base_url.clone(),
+            ledger: plan.task.ledger.clone(),
+            with,
+            max_turns,
+            max_tokens,
+            max_summary,
             ..Task::default()
         };
         Self {
@@ -129,6 +122,7 @@ impl Parent {
             secrets: plan.secrets.clone(),
             writable_by_lineage: plan.writable_by_lineage().cloned().collect(),
             host,
+            powers: plan.powers(),
             depth: 0,
             tool_depth: 0,
             turns: Semaphore::new(at_once.min(Semaphore::MAX_PERMITS)),
@@ -137,19 +131,31 @@ impl Parent {
     }
 
     /// The tools that it can pass on. A server's include those that its host has registered.
-    pub(super) fn tools(&self) -> Granted {
+    fn tools_for(&self, child: &Task, route: Route) -> Granted {
         let registered = self
             .host
             .iter()
-            .filter(|_| self.tmpdir.is_none())
+            .filter(|_| route == Route::Served)
             .flat_map(|host| host.tools().into_keys());
         let mut tools = self.tools.clone();
         tools.names.extend(registered);
+        match route {
+            // With these a goal can do only what its host could do by sending more tasks.
+            Route::Served if child.goal.is_some() => {
+                tools.names.extend(GOAL_TOOLS.into_iter().chain(["spawn"]).map(String::from));
+            }
+            Route::Run => tools.names.retain(|tool| tool != "run" && tool != "spawn"),
+            _ => {}
+        }
         tools
     }
 
+    pub fn has_model(&self) -> bool {
+        self.task.model.is_some() || self.task.with.is_some()
+    }
+
     /// The task that `json` describes, with what it leaves out inherited.
-    pub fn child(self: &Arc<Self>, json: &str) -> Result<Task, Box<Outcome>> {
+    pub fn child(self: &Arc<Self>, json: &str, route: Route) -> Result<Task, Box<Outcome>> {
         let refuse = |id: &str, why: &dyn std::fmt::Display| {
             Box::new(Outcome::because(id, Status::NotStarted, why))
         };
@@ -160,14 +166,20 @@ impl Parent {
             .parse::<Json>()
             .map(|json| json.members().into_iter().map(|(name, _)| name).collect());
         let (id, given): (_, Vec<String>) = (asked.name(), members.unwrap_or_default());
-        self.narrow(asked, &|field| given.iter().any(|name| name == field))
+        self.narrow(asked, route, &|field| given.iter().any(|name| name == field))
             .map_err(|why| refuse(&id, &why))
     }
 
     /// A list that is given, even empty, takes the place of the parent's.
-    fn narrow(self: &Arc<Self>, mut asked: Task, is_given: &dyn Fn(&str) -> bool) -> Result<Task> {
+    fn narrow(
+        self: &Arc<Self>,
+        mut asked: Task,
+        route: Route,
+        is_given: &dyn Fn(&str) -> bool,
+    ) -> Result<Task> {
         let mut inherited = self.task.clone();
-        inherited.timeout = Some(Span(inherited.limits().timeout.min(self.most_timeout)));
+        let usual = if asked.goal.is_some() { GOAL_TIMEOUT } else { inherited.limits().timeout };
+        inherited.timeout = Some(Span(usual.min(self.most_timeout)));
         for (field, list) in [
             ("allow_write", &mut inherited.allow_write),
             ("allow_socket", &mut inherited.allow_socket),
@@ -175,7 +187,7 @@ impl Parent {
             list.retain(|_| !is_given(field));
         }
         inherited.allow_net.retain(|_| !is_given("allow_net"));
-        if asked.code.is_some() && !is_given("allow_tool") {
+        if asked.script.is_none() && !is_given("allow_tool") {
             asked.allow_tool = vec!["*".into()];
         }
         asked.cwd =
@@ -193,22 +205,40 @@ impl Parent {
             "`secret` asks for one of the caller's; give NAME=VALUE"
         );
 
+        let is_same = asked
+            .model
+            .as_ref()
+            .is_none_or(|model| Some(model) == self.task.model.as_ref())
+            && asked.base_url.as_ref().is_none_or(|url| Some(url) == self.task.base_url.as_ref())
+            && asked.with.is_none_or(|with| Some(with) == self.task.with);
+        ensure!(is_same, "`model`, `base_url` and `with` are for the caller's owner to choose");
+        // A variable could send an agent program's key somewhere else.
+        let holds_key = asked.goal.is_some() && self.task.with.is_some();
+        ensure!(
+            !holds_key || asked.env.is_empty() && asked.secret.is_empty(),
+            "a goal for an agent program takes no `env` or `secret`"
+        );
+        ensure!(
+            asked.verify.is_none() || self.task.verify.is_none(),
+            "`verify` is set by the caller's owner"
+        );
+
         let narrows_reading = is_given("allow_read")
             || asked.read.is_some_and(|read| read != self.task.read.unwrap_or_default());
         let mut child = asked.over(&inherited);
-        if let Some(field) = self.first_excess(&child) {
+        if let Some(field) = self.first_excess(&child, route) {
             bail!("`{field}` asks for more than the caller has");
         }
         child.origin = Some(Origin {
             parent: Arc::clone(self),
-            is_bound: true,
+            route,
             narrows_reading,
-            tools: self.tools(),
+            tools: self.tools_for(&child, route),
         });
         Ok(child)
     }
 
-    fn first_excess(&self, child: &Task) -> Option<&'static str> {
+    fn first_excess(&self, child: &Task, route: Route) -> Option<&'static str> {
         let (parent, ours, theirs) = (&self.task, self.task.limits(), child.limits());
         let longer = |child: Option<Span>, parent: Option<Span>| {
             child.zip(parent).is_some_and(|(c, p)| c.0 > p.0)
@@ -226,7 +256,7 @@ impl Parent {
         let excesses = [
             (
                 "retries",
-                self.tmpdir.is_none()
+                route == Route::Served
                     && child.retries > parent.retries
                     && all_attempts.saturating_add(theirs.timeout) > self.most_timeout
                     && !all_attempts.is_zero(),
@@ -241,6 +271,12 @@ impl Parent {
             ("max_output", child.max_output() > parent.max_output()),
             ("max_result", child.max_result() > parent.max_result()),
             ("max_calls", child.max_calls() > parent.max_calls()),
+            ("max_turns", child.max_turns() > parent.max_turns()),
+            ("max_tokens", child.max_tokens() > parent.max_tokens()),
+            (
+                "max_summary",
+                parent.max_summary.is_some_and(|most| child.max_summary() > most.get()),
+            ),
             ("sandbox", is_confined && child.sandbox == Some(false)),
             (
                 "read",

@@ -1,48 +1,46 @@
-//! What a task may do, in words for the model that is to write it.
+//! What a task may do, in words for the model that is to write it or work in it.
 
 use std::path::PathBuf;
 
 use subagent_runner::sandbox::Network;
 
-use super::Parent;
-use crate::{NetGrant, Read};
+use super::Plan;
+use crate::{NetGrant, Read, text};
 
+#[derive(Debug, Default)]
 pub struct Powers {
-    pub is_sandboxed: bool,
-    pub reads_machine: bool,
-    pub reads: Vec<String>,
-    pub writes: Vec<String>,
+    is_sandboxed: bool,
+    reads: Vec<String>,
+    writes: Vec<String>,
     /// Hosts and sockets.
-    pub connects: Vec<String>,
+    connects: Vec<String>,
     pub tools: Vec<String>,
 }
 
-impl Parent {
+impl Plan {
     /// Paths are relative to the working directory where they can be.
     pub fn powers(&self) -> Powers {
-        let task = &self.task;
+        let tools = self.tools.listed();
+        let Some(sandbox) = &self.sandbox else { return Powers { tools, ..Powers::default() } };
         let texts = |paths: &[PathBuf]| -> Vec<String> {
-            let text = |path: &PathBuf| match task
-                .cwd
-                .iter()
-                .find_map(|cwd| path.strip_prefix(cwd).ok())
-            {
-                Some(inside) => format!("./{}", inside.display()),
-                None => path.display().to_string(),
+            let text = |path: &PathBuf| match path.strip_prefix(&self.cwd) {
+                Ok(inside) => format!("./{}", inside.display()),
+                Err(_) => path.display().to_string(),
             };
             paths.iter().map(text).collect()
         };
-        let hosts = match NetGrant::network(&task.allow_net) {
+        let hosts = match NetGrant::network(&self.task.allow_net) {
             Network::Open => vec!["all".to_owned()],
             Network::Only(hosts) => hosts.iter().map(ToString::to_string).collect(),
         };
+        let base =
+            if self.task.read == Some(Read::Workspace) { "workspace" } else { "all but homes" };
         Powers {
-            is_sandboxed: self.grants.is_some(),
-            reads_machine: task.read.unwrap_or_default() == Read::Machine,
-            reads: self.grants.iter().flat_map(|grants| texts(&grants.read)).collect(),
-            writes: texts(&task.allow_write),
-            connects: [hosts, texts(&task.allow_socket)].concat(),
-            tools: self.tools().listed(),
+            is_sandboxed: true,
+            reads: [vec![base.to_owned()], texts(&sandbox.grants.read)].concat(),
+            writes: texts(&self.writable),
+            connects: [hosts, texts(&sandbox.sockets)].concat(),
+            tools,
         }
     }
 }
@@ -56,5 +54,24 @@ impl Powers {
             && self.writes.is_empty()
             && self.connects.is_empty()
             && self.tools.iter().all(is_built_in)
+    }
+
+    /// With at most `most` bytes for each list.
+    pub fn sandbox(&self, most: usize) -> String {
+        if !self.is_sandboxed {
+            return "No sandbox".into();
+        }
+        let writes = [&["$TMPDIR".to_owned()], &self.writes[..]].concat();
+        let [reads, writes, connects] =
+            [&self.reads, &writes, &self.connects].map(|items| Self::list(items, most));
+        format!("Reads: {reads}. Writes: {writes}. Network: {connects}")
+    }
+
+    /// The items in at most `most` bytes of JSON.
+    pub fn list(items: &[String], most: usize) -> String {
+        let all = items.join(",");
+        let mut lines = (0..=most).rev().map(|characters| text::one_line(&all, characters));
+        let line = lines.find(|line| serde_json::Value::from(&**line).to_string().len() <= most);
+        line.filter(|line| !line.is_empty()).unwrap_or_else(|| "none".into())
     }
 }

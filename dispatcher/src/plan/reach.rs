@@ -19,7 +19,7 @@ impl Origin {
             && tool.env.is_empty()
             && tool.allow_net.is_empty()
             && tool.allow_tool.is_empty());
-        let has_powers = !self.is_bound && (has_paths || has_more || tool.sandbox == Some(false));
+        let has_powers = !self.is_bound() && (has_paths || has_more || tool.sandbox == Some(false));
         let writable =
             self.parent.grants.iter().filter(|_| has_powers).flat_map(|grants| &grants.write);
         match writable.into_iter().find(|root| places.iter().any(|place| place.starts_with(root))) {
@@ -34,7 +34,7 @@ impl Origin {
     /// The parent's own reach, if it limits this task's.
     pub(super) fn reach(&self, policy: &Policy) -> Option<Reach<'_>> {
         let (parent, grants) =
-            (&*self.parent, self.parent.grants.as_ref().filter(|_| self.is_bound)?);
+            (&*self.parent, self.parent.grants.as_ref().filter(|_| self.is_bound())?);
         Some(Reach {
             origin: self,
             grants,

@@ -37,6 +37,8 @@ pub const CODE_FILE: &str = "code";
 
 pub struct Invocation {
     pub program: Arc<Program>,
+    /// `argv[0]`, if that is not the program's path.
+    role: Option<&'static str>,
     /// The words between the program and the script's own arguments.
     leading: Vec<OsString>,
     /// The canonical path of the script.
@@ -68,6 +70,7 @@ impl Invocation {
             let program = lookup.interpreter(language).map_err(missing_interpreter)?;
             return Ok(Self {
                 program,
+                role: None,
                 leading: leading.iter().map(Into::into).collect(),
                 script: None,
                 code: task.code.clone(),
@@ -107,6 +110,7 @@ impl Invocation {
                 .with_context(|| format!("{} is not executable", named.display()))?;
             return Ok(Self {
                 program,
+                role: None,
                 leading: Vec::new(),
                 script,
                 code: None,
@@ -121,11 +125,23 @@ impl Invocation {
         let code = needs_cleaning.then(|| clean_shell_source(&file, &path)).transpose()?;
         let is_plain_source = leading.is_empty() && !head.contains(&0);
         leading.push(if as_given { named.into() } else { path.into() });
-        Ok(Self { program, leading, script, code, is_plain_source })
+        Ok(Self { program, role: None, leading, script, code, is_plain_source })
+    }
+
+    pub fn in_role(program: Arc<Program>, role: &'static str) -> Self {
+        Self {
+            program,
+            role: Some(role),
+            leading: Vec::new(),
+            script: None,
+            code: None,
+            is_plain_source: false,
+        }
     }
 
     pub fn words(&self, slot: &Path, args: &[OsString]) -> Vec<OsString> {
-        let mut words = [&[self.program.path.clone().into()], &self.leading[..]].concat();
+        let name = self.role.map_or_else(|| self.program.path.clone().into(), OsString::from);
+        let mut words = [&[name], &self.leading[..]].concat();
         match (&self.code, &self.script) {
             (None, _) => {}
             (Some(_), None) => words.push(slot.join(CODE_FILE).into()),

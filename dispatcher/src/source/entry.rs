@@ -29,10 +29,11 @@ pub struct Entry<Text = String> {
     pub line_map: Vec<usize>,
 }
 
-/// `[defaults]`, each `[[task]]` and each `[tool.NAME]` of a file.
+/// `[defaults]`, `[model]`, each `[[task]]` and each `[tool.NAME]` of a file.
 #[derive(Default)]
 pub struct Tables {
     pub defaults: Option<Entry>,
+    pub model: Option<Entry>,
     pub tasks: Vec<Entry>,
     pub tools: Vec<(String, Entry)>,
 }

@@ -31,7 +31,7 @@ impl Manifest {
             Some("jsonl" | "ndjson") => line_entries,
             _ => return Ok(None),
         };
-        let Tables { defaults, tasks, tools } =
+        let Tables { defaults, model, tasks, tools } =
             split(&text::read(path)?).map_err(|fault| locate(path, &fault))?;
         if let Some((_, tool)) = tools.first() {
             return Err(locate(
@@ -41,7 +41,9 @@ impl Manifest {
         }
         let directory = beneath.caller.join(path.parent().unwrap_or(path));
         let defaults = defaults.map_or(Ok(Task::default()), |entry| parse(&entry, &directory));
-        let defaults = defaults.map_err(|fault| locate(path, &fault))?;
+        let defaults = defaults
+            .and_then(|defaults| with_model(defaults, model))
+            .map_err(|fault| locate(path, &fault))?;
         let mut defaults = beneath.flags.clone().over(&defaults).over(&beneath.config);
         defaults.cwd.get_or_insert_with(|| directory.clone());
         Ok(Some(Self { path: path.to_owned(), directory, defaults, tasks }))
@@ -75,22 +77,40 @@ impl Manifest {
 /// The `[defaults]` and tools of a configuration file, with paths that start at its directory.
 pub fn read_config(path: &Path, caller: &Path) -> Result<(Task, BTreeMap<String, Task>)> {
     let directory = caller.join(path.parent().unwrap_or(path));
-    let read = |Tables { defaults, tasks, tools }| {
+    let read = |Tables { defaults, model, tasks, tools }| {
         if let Some(task) = tasks.first() {
             return Err(task.fault("tasks belong in a manifest".into()));
         }
         let defaults = defaults.map_or(Ok(Task::default()), |entry| parse(&entry, &directory))?;
+        let defaults = with_model(defaults, model)?;
         let tool = |(name, entry): (String, Entry)| {
             let mut task = parse(&entry, &directory)?;
             task.cwd.get_or_insert_with(|| directory.clone());
+            if task.goal.is_some() && task.model.is_none() {
+                (task.model, task.base_url) = (defaults.model.clone(), defaults.base_url.clone());
+            }
             let checked = crate::tools::check_name(&name)
                 .map_err(|why| why.to_string())
                 .and_then(|()| task.check());
             checked.map(|()| (name, task)).map_err(|why| entry.fault(why))
         };
-        Ok((defaults.anchored(&directory), tools.into_iter().map(tool).collect::<Result<_, _>>()?))
+        let tools = tools.into_iter().map(tool).collect::<Result<_, _>>()?;
+        Ok((defaults.anchored(&directory), tools))
     };
     super::toml::tables(&text::read(path)?).and_then(read).map_err(|fault| locate(path, &fault))
+}
+
+/// Adds what a `[model]` table says.
+fn with_model(defaults: Task, table: Option<Entry>) -> Result<Task, Fault> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Table {
+        model: Option<String>,
+        base_url: Option<String>,
+    }
+    let Some(table) = table else { return Ok(defaults) };
+    let Table { model, base_url } = table.parse()?;
+    Ok(defaults.over(&Task { model, base_url, ..Task::default() }))
 }
 
 fn locate(path: &Path, fault: &Fault) -> anyhow::Error {
@@ -127,7 +147,7 @@ fn json_entries(text: &str) -> Result<Tables, Fault> {
     Ok(Tables {
         defaults: root.defaults.map(entry),
         tasks: root.task.into_iter().map(entry).collect(),
-        tools: Vec::new(),
+        ..Tables::default()
     })
 }
 

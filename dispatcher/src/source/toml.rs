@@ -13,11 +13,13 @@ pub fn tables(text: &str) -> Result<Tables, Fault> {
         line: lines.line_at(error.span().map_or(0, |span| span.start)),
         message: error.message().to_owned(),
     })?;
-    let (mut defaults, mut tasks, mut tools) = Default::default();
+    let (mut defaults, mut model, mut tasks, mut tools) = Default::default();
     for (key, value) in root.get_ref() {
         let fault = |message| Fault { line: lines.line_at(key.span().start), message };
         match (&**key.get_ref(), value.get_ref()) {
             ("defaults", _) => defaults = Some(entry(value, &lines)?),
+            ("model", DeValue::Table(_)) => model = Some(entry(value, &lines)?),
+            ("model", _) => return Err(fault("write it under [model]".into())),
             ("task", DeValue::Array(tables)) => {
                 tasks =
                     tables.iter().map(|table| entry(table, &lines)).collect::<Result<_, _>>()?;
@@ -31,11 +33,14 @@ pub fn tables(text: &str) -> Result<Tables, Fault> {
             ("tool", _) => return Err(fault("write each tool as [tool.NAME]".into())),
             ("task", _) => return Err(fault("write each task as [[task]]".into())),
             (other, _) => {
-                return Err(fault(unknown_field(other, ["defaults", "task", "tool"].into_iter())));
+                return Err(fault(unknown_field(
+                    other,
+                    ["defaults", "model", "task", "tool"].into_iter(),
+                )));
             }
         }
     }
-    Ok(Tables { defaults, tasks, tools })
+    Ok(Tables { defaults, model, tasks, tools })
 }
 
 fn entry(value: &Spanned<DeValue<'_>>, lines: &LineIndex) -> Result<Entry, Fault> {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{Kind, State, new_name};
 use crate::Json;
 use crate::mask::Mask;
-use crate::verdict::Evidence;
+use crate::verdict::Streams;
 
 /// The head and tail of both streams, with secrets masked and control codes removed.
 #[derive(Debug)]
@@ -21,15 +21,15 @@ pub struct Log {
 }
 
 impl Log {
-    pub(crate) fn new(evidence: Evidence, mask: &Mask, is_json: bool) -> Self {
-        let whole = evidence.oversized.and_then(|overflow| overflow.read());
+    pub(crate) fn new(streams: Streams, mask: &Mask, is_json: bool) -> Self {
+        let whole = streams.oversized.and_then(|overflow| overflow.read());
         let result = whole.and_then(|bytes| match is_json {
             true => Json::from_compact(bytes).map(|json| mask.json(json).as_str().to_owned()),
             false => Some(mask.text(&crate::output::plain_text(&bytes))),
         });
         Self {
-            stdout: evidence.stdout.into_text(mask),
-            stderr: evidence.stderr.into_text(mask),
+            stdout: streams.stdout.into_text(mask),
+            stderr: streams.stderr.into_text(mask),
             result,
         }
     }

@@ -147,6 +147,15 @@ impl Resume {
             .iter()
             .for_each(|script| add("script", &self.digest_of_file(resolve_path(script, &cwd)).0));
         task.code.iter().for_each(|code| add("code", code.as_bytes()));
+        if let Some(goal) = &task.goal {
+            add(
+                "goal",
+                Json::of(&(goal, &task.context, &task.model, task.with)).as_str().as_bytes(),
+            );
+            task.verify.iter().for_each(|script| {
+                add("verify", &self.digest_of_file(resolve_path(script, &cwd)).0)
+            });
+        }
         task.args.iter().for_each(|arg| add("arg", arg.as_encoded_bytes()));
         task.input.iter().for_each(|input| add("input", input.as_str().as_bytes()));
         task.schema.iter().for_each(|schema| add("schema", schema.source().as_str().as_bytes()));

@@ -1,14 +1,18 @@
 //! The one description of a task, behind flags and manifests alike.
 
+mod goal;
 mod schema;
 mod values;
 
 use std::ffi::OsString;
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{ArgAction, Args};
+pub(crate) use goal::{GOAL_TIMEOUT, GOAL_TOOLS};
+pub use goal::{Role, With};
 pub use schema::Schema;
 use serde::Deserialize;
 use subagent_runner::protocol::Limits;
@@ -41,6 +45,9 @@ pub struct Task {
     /// The language of `code`. The default is Python.
     #[arg(skip)]
     pub language: Option<Language>,
+    /// What a model is to do, in place of a script or code.
+    #[arg(skip)]
+    pub goal: Option<String>,
 
     /// JSON for the first line of the script's stdin, or @FILE [default: {}]
     #[arg(long, value_name = "JSON", value_parser = values::json_or_file, help_heading = "Task")]
@@ -132,6 +139,39 @@ pub struct Task {
     #[arg(skip)]
     pub description: Option<String>,
 
+    /// All that a model subagent knows besides its goal, or @FILE
+    #[arg(long, value_name = "TEXT", value_parser = goal::text_or_file, allow_hyphen_values = true, help_heading = "Models")]
+    #[serde(deserialize_with = "goal::context")]
+    pub context: Option<String>,
+    /// The model for goals: openai, anthropic, gemini or ollama, and its name
+    #[arg(long, value_name = "PROVIDER/NAME", help_heading = "Models")]
+    pub model: Option<String>,
+    /// Where the model's API is, if not at the provider
+    #[arg(long, value_name = "URL", help_heading = "Models")]
+    pub base_url: Option<String>,
+    /// Hand goals to this installed agent
+    #[arg(long, value_name = "AGENT", ignore_case = true, help_heading = "Models")]
+    pub with: Option<With>,
+    /// Whether a subagent may delegate [default: leaf]
+    #[arg(long, ignore_case = true, help_heading = "Models")]
+    pub role: Option<Role>,
+    /// Requests to the model, with those of its own subagents [default: 50]
+    #[arg(long, value_name = "N", help_heading = "Models")]
+    pub max_turns: Option<NonZeroU64>,
+    /// Tokens in and out, with those of its own subagents
+    #[arg(long, value_name = "N", help_heading = "Models")]
+    pub max_tokens: Option<NonZeroU64>,
+    /// Characters in a subagent's answer [default: 2000]
+    #[arg(long, value_name = "N", help_heading = "Models")]
+    pub max_summary: Option<NonZeroUsize>,
+    /// A script that gets a subagent's outcome as input, and must answer healthy
+    #[arg(long, value_name = "SCRIPT", help_heading = "Models")]
+    pub verify: Option<PathBuf>,
+
+    /// The record of the model subagent that it is, or works for.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub ledger: Option<Arc<crate::Ledger>>,
     /// Stops this task alone.
     #[arg(skip)]
     #[serde(skip)]
@@ -171,7 +211,8 @@ impl Task {
         merged! {
             single: id script code language input cwd timeout grace idle_timeout memory cpu_time
                 processes max_output max_file max_result read sandbox adapter schema retries
-                retry_delay cold max_calls description cancel progress origin;
+                retry_delay cold max_calls description cancel progress origin goal context model
+                base_url with role max_turns max_tokens max_summary verify ledger;
             lists: args env secret allow_read allow_write allow_socket allow_net allow_tool
         }
     }
@@ -201,10 +242,12 @@ impl Task {
 
     /// Finds what is wrong with the task itself, whatever the state of the machine.
     pub(crate) fn check(&self) -> Result<(), String> {
-        match (&self.script, &self.code) {
-            (None, None) => return Err("a task needs `script` or `code`".into()),
-            (Some(_), Some(_)) => return Err("a task takes `script` or `code`, not both".into()),
-            (Some(_), None) | (None, Some(_)) => {}
+        match (&self.script, &self.code, &self.goal) {
+            (None, None, None) => return Err("a task needs `script`, `code` or `goal`".into()),
+            (Some(_), None, None) | (None, Some(_), None) => {}
+            (None, None, Some(goal)) => self.check_goal(goal)?,
+            (.., None) => return Err("a task takes `script` or `code`, not both".into()),
+            (.., Some(_)) => return Err("a task with a `goal` takes no `script` or `code`".into()),
         }
         if self.id.as_ref().is_some_and(String::is_empty) {
             return Err("`id` is empty".into());
@@ -243,8 +286,8 @@ impl Task {
     /// The id, or what stands for it when there is none.
     pub fn name(&self) -> String {
         let stem = || self.script.as_deref()?.file_stem().map(|s| s.to_string_lossy().into_owned());
-        let nameless = || if self.code.is_some() { "code" } else { "task" }.to_owned();
-        self.id.clone().or_else(stem).unwrap_or_else(nameless)
+        let kind = self.code.as_ref().map(|_| "code").or(self.goal.as_ref().map(|_| "goal"));
+        self.id.clone().or_else(stem).unwrap_or_else(|| kind.unwrap_or("task").to_owned())
     }
 
     /// The id without any number that a batch added, which depends on the task's position.

@@ -171,6 +171,7 @@ macro_rules! deserialize_as_flag {
 }
 
 deserialize_as_flag!(Span: str::parse, Bytes: str::parse, Language: choice, Read: choice, Adapter: choice);
+deserialize_as_flag!(super::Role: choice, super::With: choice);
 
 /// A fraction must be quoted, since its spelling could matter and would be lost.
 pub fn words<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<OsString>, D::Error> {

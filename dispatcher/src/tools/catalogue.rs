@@ -18,7 +18,7 @@ pub struct BuiltIn {
     params: &'static str,
 }
 
-pub const BUILT_IN: [BuiltIn; 6] = [
+pub const BUILT_IN: [BuiltIn; 7] = [
     BuiltIn {
         name: "read_file",
         description: "Returns {content}: a text file, or `limit` lines of it from line number `offset`",
@@ -47,9 +47,24 @@ pub const BUILT_IN: [BuiltIn; 6] = [
     BuiltIn {
         name: "spawn",
         description: "Runs a task within this one's grants, and returns its outcome",
-        params: "script? args?:array code? language? input?:object timeout?:number",
+        params: "script? args?:array code? language? input?:object timeout?:number goal? context?",
+    },
+    BuiltIn {
+        name: "run",
+        description: "Runs code (Python by default) under the same grants, and returns its outcome. \
+                      Print JSON last: only that line comes back",
+        params: "code language?:python|sh|node timeout?:number",
     },
 ];
+
+/// `spawn`, as a model is told of it.
+pub const DELEGATION: BuiltIn = BuiltIn {
+    name: "spawn",
+    description: "Hands a goal to a new subagent, which knows only that and `context`, and returns its \
+                  outcome with evidence of what it did. Calls in one turn run side by side. Its turns \
+                  count against yours",
+    params: "goal context? allow_tool?:array role?:leaf|orchestrator",
+};
 
 /// The JSON Schema for params that are written as in [`BuiltIn`]. A type with `|` in it lists the
 /// strings that are allowed. It keeps to what every model provider and MCP client accepts.
@@ -101,7 +116,7 @@ pub fn check_name(name: &str) -> Result<()> {
     let is_word =
         !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
     ensure!(is_word, "a tool's name has only letters, digits, `_` and `-`, unlike `{name}`");
-    let mut reserved = BUILT_IN.iter().map(|tool| tool.name).chain(["progress", "run", "tools"]);
+    let mut reserved = BUILT_IN.iter().map(|tool| tool.name).chain(["progress", "tools"]);
     ensure!(reserved.all(|reserved| reserved != name), "the tool name `{name}` is reserved");
     Ok(())
 }

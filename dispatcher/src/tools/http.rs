@@ -63,6 +63,7 @@ pub async fn call(caller: &Caller<'_>, params: Params) -> Answer {
         if let Some(body) = &body {
             request = request.body::<String>(body.clone());
         }
+        caller.plan.record_url(url.as_str());
         let response = request.send().await.map_err(failed)?;
         let location =
             response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection());

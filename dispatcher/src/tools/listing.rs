@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::catalogue::Description;
+use super::catalogue::{DELEGATION, Description};
 use super::{Answer, Caller, ToolError};
 use crate::{Json, text};
 
@@ -33,6 +33,11 @@ pub async fn all(caller: &Caller<'_>, query: &str) -> (Vec<Description>, Vec<(St
             }
             Err(error) => errors.push((format!("{name}.*"), error)),
         }
+    }
+    if let Some(spawn) =
+        tools.iter_mut().find(|tool| tool.name == "spawn" && caller.plan.goal.is_some())
+    {
+        *spawn = DELEGATION.describe();
     }
     tools.sort_by(|a, b| a.name.cmp(&b.name));
     (tools, errors)

@@ -73,27 +73,40 @@ impl<'a> Caller<'a> {
         self.dispatcher.catalogue(self.plan.host())
     }
 
-    pub async fn call(&self, tool: &str, params: Json) -> Answer {
-        let catalogue = self.catalogue();
-        if tool == "tools" {
-            return listing::call(self, parse(tool, &params)?).await;
+    pub async fn call(&self, method: &str, params: Json) -> Answer {
+        if method == "tools" {
+            return listing::call(self, parse(method, &params)?).await;
         }
+        if let Some(goal) = &self.plan.goal
+            && let Some(answer) = goal.call(self.plan, method, &params).await
+        {
+            return answer;
+        }
+        self.plan.record_call(method);
+        let answer = self.call_tool(method, &params).await;
+        self.plan.record_answer(method, &params, &answer);
+        answer
+    }
+
+    async fn call_tool(&self, tool: &str, params: &Json) -> Answer {
+        let catalogue = self.catalogue();
         if !self.plan.tools.contains(tool) {
             return Err(catalogue.explain_refusal(tool, &self.plan.tools));
         }
         if let Some((server, tool)) = tool.split_once('.')
             && let Some(server) = self.dispatcher.servers().get(server)
         {
-            return server.call(tool, &params).await;
+            return server.call(tool, params).await;
         }
         match (tool, catalogue.named.get(tool), catalogue.host) {
             ("read_file" | "write_file" | "edit_file" | "search", ..) => {
                 files::call(self, tool, params).await
             }
-            ("http", ..) => http::call(self, parse(tool, &params)?).await,
-            ("spawn", ..) => subtask::spawn(self, &params).await,
-            (_, Some(task), _) => subtask::named(self, tool, task, params).await,
-            (_, None, Some(host)) => host.call(&self.plan.task.name(), tool, params).await,
+            ("http", ..) => http::call(self, parse(tool, params)?).await,
+            ("run", ..) => subtask::run_code(self, parse(tool, params)?).await,
+            ("spawn", ..) => subtask::spawn(self, params).await,
+            (_, Some(task), _) => subtask::named(self, tool, task, params.clone()).await,
+            (_, None, Some(host)) => host.call(&self.plan.task.name(), tool, params.clone()).await,
             (_, None, None) => Err(catalogue.explain_refusal(tool, &self.plan.tools)),
         }
     }

@@ -1,13 +1,19 @@
-//! Tools that run another task: `spawn`, within the caller's grants, and named tools, with theirs.
+//! Tools that run another task: `spawn` and `run`, within the caller's grants, and named tools,
+//! with theirs.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use super::{Answer, Caller, ToolError};
-use crate::plan::{Origin, Parent};
-use crate::{Json, Outcome, Task};
+use crate::plan::{Origin, Parent, Route};
+use crate::{Json, Language, Outcome, Status, Task};
 
 /// Named tools may call each other, but not for ever.
 const DEEPEST_NAMED: u32 = 3;
+/// Code that hangs must leave its subagent time to try something else.
+const CODE_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub async fn spawn(caller: &Caller<'_>, params: &Json) -> Answer {
     let most = caller.dispatcher.config().max_depth;
@@ -15,10 +21,34 @@ pub async fn spawn(caller: &Caller<'_>, params: &Json) -> Answer {
         let what = format!("to spawn beyond depth {most}");
         return Err(ToolError::denied(what, format!("--max-depth {}", most + 1)));
     }
-    let outcome = match parent(caller).child(params.as_str()) {
-        Ok(task) => run(caller, task).await?,
-        Err(refused) => *refused,
+    run_child(caller, params, Route::Spawned).await
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Code {
+    code: String,
+    language: Option<Language>,
+    timeout: Option<Json>,
+}
+
+pub async fn run_code(caller: &Caller<'_>, mut code: Code) -> Answer {
+    let usual = CODE_TIMEOUT.min(caller.plan.task.limits().timeout);
+    code.timeout.get_or_insert_with(|| Json::of(&(usual.as_millis() as f64 / 1000.0)));
+    run_child(caller, &Json::of(&code), Route::Run).await
+}
+
+async fn run_child(caller: &Caller<'_>, params: &Json, route: Route) -> Answer {
+    let task = match parent(caller).child(params.as_str(), route) {
+        Ok(task) => task,
+        Err(refused) => return Ok(Json::of(&refused)),
     };
+    let ledger = caller.plan.task.ledger.as_ref().filter(|_| route == Route::Spawned);
+    ledger.inspect(|ledger| ledger.record(|evidence| evidence.subagents += 1));
+    let outcome = run(caller, task).await?;
+    if outcome.status == Status::NotStarted {
+        ledger.inspect(|ledger| ledger.record(|evidence| evidence.subagents -= 1));
+    }
     Ok(Json::of(&outcome))
 }
 
@@ -27,9 +57,20 @@ pub async fn named(caller: &Caller<'_>, name: &str, task: &Task, input: Json) ->
         return Err(ToolError::new("failed", "tools call each other too deeply"));
     }
     let origin = Some(Origin::tool_of(parent(caller)));
-    let outcome =
-        run(caller, Task { id: Some(name.into()), input: Some(input), origin, ..task.clone() })
-            .await?;
+    // A tool that is a model subagent gets its input as context.
+    let context = task
+        .context
+        .iter()
+        .map(String::as_str)
+        .chain([input.as_str()])
+        .collect::<Vec<_>>()
+        .join("\n\n");
+    let context = task.goal.as_ref().map(|_| context);
+    let outcome = run(
+        caller,
+        Task { id: Some(name.into()), context, input: Some(input), origin, ..task.clone() },
+    )
+    .await?;
     // Its hint and log are for whoever defined the tool, not for the caller.
     let Outcome { result, status, error, .. } = outcome;
     result.ok_or_else(|| {

@@ -183,7 +183,15 @@ impl Server {
         socket.set_write_timeout(Some(PATIENCE))?;
         let pid = start(&key, theirs.into())?;
         tree::set_aside(pid);
-        Ok(Self { key, pid, socket, task: None, has_served: false, last_used: Instant::now(), lifetime: Duration::ZERO })
+        Ok(Self {
+            key,
+            pid,
+            socket,
+            task: None,
+            has_served: false,
+            last_used: Instant::now(),
+            lifetime: Duration::ZERO,
+        })
     }
 
     fn next_record(&mut self) -> Result<Record> {

@@ -33,6 +33,7 @@ fn parent(task: Task) -> Arc<Parent> {
         secrets: Vec::new(),
         writable_by_lineage: Vec::new(),
         host: None,
+        powers: Powers::default(),
         depth: 1,
         tool_depth: 0,
         turns: Semaphore::new(1),
@@ -65,8 +66,8 @@ proptest! {
     #[test]
     fn narrowing_never_widens(theirs in any_fields(), asked in any_fields()) {
         let parent = parent(serde_json::from_str(&theirs.to_string()).unwrap());
-        prop_assert_eq!(powers(&parent.child("{}").unwrap()), powers(&parent.task));
-        if let Ok(child) = parent.child(&asked.to_string()) {
+        prop_assert_eq!(powers(&parent.child("{}", Route::Spawned).unwrap()), powers(&parent.task));
+        if let Ok(child) = parent.child(&asked.to_string(), Route::Spawned) {
             prop_assert!(powers(&child).iter().zip(powers(&parent.task)).all(|(child, parent)| *child <= parent));
         }
     }

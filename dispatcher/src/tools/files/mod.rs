@@ -41,7 +41,7 @@ pub struct Worker {
 }
 
 /// One call at a time, so that a task's calls take effect in order and hold one reply in memory.
-pub async fn call(caller: &Caller<'_>, tool: &str, params: Json) -> Answer {
+pub async fn call(caller: &Caller<'_>, tool: &str, params: &Json) -> Answer {
     let mut worker = caller.files.lock().await;
     let asking = async {
         let worker = match &mut *worker {

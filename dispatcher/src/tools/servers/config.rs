@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::Url;
 use serde::Deserialize;
 
 use crate::mask::Mask;
 use crate::pool::Invocation;
 use crate::task::resolve_path;
-use crate::text;
+use crate::text::{self, expand};
 
 /// A variable or header with one of these in its name holds a credential.
 const CREDENTIAL_NAMES: [&str; 7] = ["AUTH", "COOKIE", "CRED", "KEY", "PASS", "SECRET", "TOKEN"];
@@ -128,18 +128,6 @@ impl Entry {
             cwd: self.cwd.as_ref().map_or(here.clone(), |cwd| resolve_path(cwd, &here)),
         }))
     }
-}
-
-/// Replaces `${NAME}`, `${env:NAME}` and `${NAME:-default}`.
-fn expand(text: &str) -> Result<String> {
-    let Some((before, rest)) = text.split_once("${") else { return Ok(text.to_owned()) };
-    let Some((inside, after)) = rest.split_once('}') else { return Ok(text.to_owned()) };
-    let inside = inside.strip_prefix("env:").unwrap_or(inside);
-    let (name, default) =
-        inside.split_once(":-").map_or((inside, None), |(name, to)| (name, Some(to)));
-    let given = std::env::var(name).ok().filter(|value| default.is_none() || !value.is_empty());
-    let Some(value) = given.as_deref().or(default) else { bail!("the variable {name} is not set") };
-    Ok([before, value, &expand(after)?].concat())
 }
 
 /// Serde quotes a value of the wrong type, which may be a credential.

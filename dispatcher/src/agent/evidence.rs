@@ -1,0 +1,144 @@
+//! What a subagent really did, beside what it says that it did.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use subagent_runner::sandbox::SCRATCH_PREFIX;
+
+use crate::plan::Plan;
+use crate::tools::Answer;
+use crate::{Json, text};
+
+const MOST_ENTRIES: usize = 50;
+const MOST_LIST_BYTES: usize = 2 << 10;
+const LONGEST_ENTRY: usize = 300;
+
+/// The dispatcher's own record of a model subagent and all that it started.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Evidence {
+    /// How often each tool was called.
+    pub calls: BTreeMap<String, u64>,
+    /// How many of the calls to each tool ended in an error.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub failed_calls: BTreeMap<String, u64>,
+    /// Files whose contents a tool returned.
+    pub files_read: BTreeSet<String>,
+    /// Files that were made, changed or removed, by a tool or by code.
+    pub files_changed: BTreeSet<String>,
+    /// URLs that the `http` tool requested.
+    pub urls: BTreeSet<String>,
+    /// How many tasks were spawned, at any depth.
+    pub subagents: u64,
+    /// The lists above that lack entries.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub incomplete: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy)]
+enum List {
+    Read,
+    Changed,
+    Urls,
+}
+
+impl Evidence {
+    fn add(&mut self, list: List, entry: &str) {
+        let (name, entries) = match list {
+            List::Read => ("files_read", &mut self.files_read),
+            List::Changed => ("files_changed", &mut self.files_changed),
+            List::Urls => ("urls", &mut self.urls),
+        };
+        let (entry, bytes) =
+            (text::one_line(entry, LONGEST_ENTRY), entries.iter().map(String::len));
+        if entries.len() < MOST_ENTRIES && bytes.sum::<usize>() < MOST_LIST_BYTES {
+            entries.insert(entry);
+        } else if !entries.contains(&entry) {
+            self.incomplete.insert(name.into());
+        }
+    }
+
+    /// A model can invent any number of names.
+    fn listed<'a>(&self, tool: &'a str) -> &'a str {
+        let has_room = self.calls.len() < MOST_ENTRIES && tool.len() <= 64;
+        if self.calls.contains_key(tool) || has_room && crate::tools::is_plain_name(tool) {
+            tool
+        } else {
+            "other"
+        }
+    }
+
+    pub(super) fn count_call(&mut self, tool: &str) {
+        *self.calls.entry(self.listed(tool).into()).or_default() += 1;
+    }
+
+    fn count_failure(&mut self, tool: &str) {
+        *self.failed_calls.entry(self.listed(tool).into()).or_default() += 1;
+    }
+}
+
+/// Entries for the ledger of the subagent that a task works for, if there is one.
+impl Plan {
+    fn record(&self, list: List, entry: &str) {
+        self.task
+            .ledger
+            .iter()
+            .for_each(|ledger| ledger.record(|all| all.add(list, &self.mask.text(entry))));
+    }
+
+    fn record_file(&self, list: List, named: &Value) {
+        let path = named.as_str().and_then(|path| {
+            crate::task::resolve_path(path.as_ref(), &self.cwd).canonicalize().ok()
+        });
+        let path = path.map(|path| path.to_string_lossy().into_owned());
+        path.filter(|path| !path.contains(SCRATCH_PREFIX)).inspect(|path| self.record(list, path));
+    }
+
+    pub(crate) fn record_url(&self, url: &str) {
+        self.record(List::Urls, url);
+    }
+
+    pub(crate) fn record_changes(&self, files: &[impl AsRef<Path>], are_all: bool) {
+        files.iter().for_each(|file| self.record(List::Changed, &file.as_ref().to_string_lossy()));
+        for ledger in self.task.ledger.iter().filter(|_| !are_all) {
+            ledger.record(|evidence| evidence.incomplete.extend(["files_changed".into()]));
+        }
+    }
+
+    /// A call is counted as it begins, so that one which is cut off is on record too.
+    pub(crate) fn record_call(&self, tool: &str) {
+        self.task
+            .ledger
+            .iter()
+            .for_each(|ledger| ledger.record(|all| all.count_call(&self.mask.text(tool))));
+    }
+
+    pub(crate) fn record_answer(&self, tool: &str, params: &Json, answer: &Answer) {
+        let Some(ledger) = &self.task.ledger else { return };
+        let value = |json: &Json| serde_json::from_str::<Value>(json.as_str()).unwrap_or_default();
+        match (tool, answer) {
+            (_, Err(_)) => ledger.record(|evidence| evidence.count_failure(&self.mask.text(tool))),
+            ("read_file", Ok(_)) => self.record_file(List::Read, &value(params)["path"]),
+            ("write_file" | "edit_file", Ok(_)) => {
+                self.record_file(List::Changed, &value(params)["path"])
+            }
+            ("search", Ok(found)) => {
+                let found = value(found);
+                let mut paths: Vec<_> = found["matches"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .map(|one| &one["path"])
+                    .collect();
+                paths.dedup();
+                paths
+                    .into_iter()
+                    .take(MOST_ENTRIES + 1)
+                    .for_each(|path| self.record_file(List::Read, path));
+            }
+            _ => {}
+        }
+    }
+}

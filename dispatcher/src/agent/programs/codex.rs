@@ -1,0 +1,90 @@
+//! Codex.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::{Ending, Printed, Program, Report, Settings, Start, Usage, key_from, sum, text};
+
+/// The built-in provider would use a WebSocket, and plugins would look up other hosts.
+const CONFIG: &str = r#"approval_policy = "never"
+model_provider = "dispatcher"
+check_for_update_on_startup = false
+project_doc_max_bytes = 0
+shell_environment_policy.exclude = ["CODEX_API_KEY"]
+analytics.enabled = false
+features = { plugins = false, hooks = false }
+
+[model_providers.dispatcher]
+name = "dispatcher"
+env_key = "CODEX_API_KEY"
+base_url = "#;
+
+pub struct Codex;
+
+impl Program for Codex {
+    fn name(&self) -> &'static str {
+        "codex"
+    }
+
+    fn settings(&self) -> Settings {
+        Settings {
+            key_variables: &["OPENAI_API_KEY", "CODEX_API_KEY"],
+            key: key_from(&["CODEX_API_KEY"]),
+            url: key_from(&["OPENAI_BASE_URL"]),
+            usual_url: Some("https://api.openai.com/v1"),
+            ..Settings::default()
+        }
+    }
+
+    fn prepare(
+        &self,
+        command: &mut Command,
+        Start { access, home, prompt, .. }: Start<'_>,
+    ) -> Result<String> {
+        // A JSON string is a TOML string.
+        std::fs::write(
+            home.join("config.toml"),
+            format!("{CONFIG}{}\n", Value::from(access.url_with_version())),
+        )?;
+        command
+            .args(["exec", "--json", "--skip-git-repo-check", "--ephemeral"])
+            .args(["--sandbox", "danger-full-access"])
+            .args(access.model_option())
+            .env("CODEX_HOME", home)
+            .env("CODEX_API_KEY", access.key());
+        Ok(prompt)
+    }
+
+    fn follow(&self, event: &Value, printed: &mut Printed) -> Vec<Report> {
+        let item = &event["item"];
+        match item["type"].as_str().filter(|_| event["type"] == "item.completed") {
+            None | Some("error" | "reasoning" | "todo_list") => Vec::new(),
+            Some("agent_message") => {
+                printed.message = text(&item["text"]);
+                Vec::new()
+            }
+            // It does not say when it asks the model, so each call is taken for a turn.
+            Some(tool) => {
+                (printed.turns, printed.message) = (printed.turns + 1, String::new());
+                vec![Report::Called(tool.to_owned())]
+            }
+        }
+    }
+
+    fn conclude(&self, Printed { last, message, turns, .. }: &Printed, _: &Path) -> Option<Ending> {
+        let answer = match last["type"].as_str()? {
+            "turn.completed" => Ok(message.clone()),
+            "turn.failed" => Err(Report::Failed(text(&last["error"]["message"]))),
+            _ => return None,
+        };
+        let usage = Usage::of_tokens(
+            sum(&last["usage"], &["input_tokens"]),
+            sum(&last["usage"], &["output_tokens"]),
+            None,
+        );
+        Some(Ending { usage: Usage { turns: turns + 1, ..usage }, answer })
+    }
+}
