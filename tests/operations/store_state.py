@@ -7,10 +7,12 @@ import json
 import shutil
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 from events import LINGER, next_outcome, send
 from harness import Dispatcher, parse, wait_for
+from mcp_protocol.support import HANDSHAKE, Client
 
 from .support import WARNING, Jobs, answers, held, sh, sql
 
@@ -23,8 +25,16 @@ def fill(dispatcher):
     done = jobs.start(answers("fine", {"n": 10**30}), answers("low", WARNING))
     dispatcher.call("wait", done)
     running = {**held("running"), "cwd": str(dispatcher.cwd)}
+    running["code"] = f'. "$SUBAGENT_SH"; subagent progress busy; {running["code"]}'
     orphaned = jobs.start(answers("finished"), running, answers("queued"), flags=["-j1"])
+    wait_for(lambda: dispatcher.lines("jobs")[-1].get("doing"))
     jobs.kill_owner("running")
+
+    with closing(Client(dispatcher.start("mcp"))) as client:
+        client.connect(HANDSHAKE)
+        over_mcp = client.background(code="echo fenced; exit 1", language="sh")
+        fenced = client.wait(over_mcp)["log"]
+        client.finish()
 
     codes = {"finished": "echo [$$]", "failed": "exit 1", "running": f"sleep {LINGER}"}
     tasks = [sh(name, code, cwd="/") for name, code in codes.items()]
@@ -48,10 +58,12 @@ def fill(dispatcher):
         "logs": [
             [failed, "stdout", "out\n"],
             [failed, "stderr", "érr\n"],
+            [fenced, "stdout", "fenced\n"],
             [oversized, "result", "[1,2,3,4,5]\n"],
         ],
         "jobs": dispatcher.lines("jobs"),
-        "waits": {job: waited(job) for job in (done, orphaned)},
+        "waits": {job: waited(job) for job in (done, orphaned, over_mcp)},
+        "seen_over_mcp": [over_mcp, fenced],
         "tasks": tasks,
         "resumed": dispatcher.batch("--resume=stored", tasks=tasks)[0],
     }

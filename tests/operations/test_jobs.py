@@ -4,8 +4,8 @@ import signal
 from contextlib import closing
 
 import pytest
-from events import LINGER, Watched, column, finish, next_outcome
-from harness import parse
+from events import LINGER, Watched, column, finish, next_outcome, until_exists
+from harness import parse, wait_for
 
 from .support import WARNING, answers, counted, echo, held, manifest, pid_of, refusal, release, runs
 
@@ -26,6 +26,27 @@ def test_a_job_from_start_to_end(dispatcher, jobs):
     assert [waiter.returncode for waiter in waiters] == [1, 1]
     dispatcher.lines("stop", job)
     assert jobs.states() == {job: "done"}
+
+
+def test_jobs_shows_what_a_running_task_is_doing(dispatcher, jobs):
+    def doing():
+        [line] = dispatcher.lines("jobs")
+        return line.get("doing")
+
+    code = f"""
+        . "$SUBAGENT_SH"
+        subagent progress first; {until_exists("next")}
+        subagent progress "then $S"; {until_exists("released")}
+        echo {{}}
+    """
+    job = jobs.start(counted("a", code, secret=["S=decoy-doing"]), held("silent"))
+    assert wait_for(doing) == {"a": "first"}
+    dispatcher.write("next", "")
+    wait_for(lambda: doing()["a"].startswith("then "))
+    assert "decoy-doing" not in doing()["a"]
+    release(dispatcher)
+    assert column(dispatcher.lines("wait", job), "status") == ["ok", "ok"]
+    assert doing() is None
 
 
 @pytest.mark.parametrize("flag", ["--raw", "--format=tap", "--only-problems"])

@@ -3,11 +3,13 @@
 import json
 import os
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from events import column
 from harness import parse
+from mcp_protocol.support import HANDSHAKE, Client
 
 from .support import counted, manifest, refusal, runs, sh, sql, state_bytes
 
@@ -82,14 +84,49 @@ def test_where_it_is_and_that_it_is_private(dispatcher, variable, below):
     assert [path for path in (state, *state.rglob("*")) if path.stat().st_mode & 0o077] == []
 
 
-@pytest.mark.parametrize("stored", sorted(FIXTURES.glob("*.db")), ids=lambda path: path.stem)
-def test_a_file_from_any_release_opens_whole(dispatcher, stored):
+@pytest.fixture(params=sorted(FIXTURES.glob("*.db")), ids=lambda path: path.stem)
+def expected(dispatcher, request):
+    """Makes a stored file the state, and gives what must be read from it."""
+    stored = request.param
     shutil.copyfile(stored, dispatcher.state / "state.db")
     # Or retention would delete it all for its age.
     sql(dispatcher.state, "UPDATE record SET touched_at = strftime('%s')")
-    expected = json.loads(stored.with_suffix(".json").read_text())
     dispatcher.options["cwd"] = "/"
+    return json.loads(stored.with_suffix(".json").read_text())
 
+
+def test_the_present_format_has_a_stored_file(dispatcher):
+    dispatcher.run("--sh", "exit 1")
+    [[version]] = sql(dispatcher.state, "PRAGMA user_version")
+    assert (FIXTURES / f"state-v{version}.db").exists(), "store_state.py makes it"
+
+
+def test_migration_keeps_every_row_and_gives_the_present_format(dispatcher, expected):
+    state, fresh = dispatcher.state, dispatcher.cwd / "fresh"
+    queries = []
+    for [table] in sql(state, "SELECT name FROM sqlite_master WHERE type = 'table'"):
+        columns = [f'"{row[1]}"' for row in sql(state, f"PRAGMA table_info({table})")]
+        queries.append(f"SELECT {', '.join(columns)} FROM {table}")
+    before = [sql(state, query) for query in queries]
+    dispatcher.lines("jobs")
+    assert [sql(state, query) for query in queries] == before
+
+    dispatcher.run("--sh", "exit 1", env={"DISPATCHER_STATE_DIR": str(fresh)})
+    for query in ["PRAGMA user_version", "SELECT name, sql FROM sqlite_master ORDER BY name"]:
+        assert sql(state, query) == sql(fresh, query)
+
+
+def test_mcp_sees_only_its_own_records_in_a_stored_file(dispatcher, expected):
+    with closing(Client(dispatcher.start("mcp"))) as client:
+        client.connect(HANDSHAKE)
+        seen = list(client.listed())
+        for log, _, _ in expected["logs"]:
+            _, is_error = client.reply(client.begin("jobs", action="logs", id=log))
+            seen += [] if is_error else [log]
+    assert seen == expected.get("seen_over_mcp", [])
+
+
+def test_a_file_from_any_release_opens_whole(dispatcher, expected):
     def assert_includes(outcomes, originals):
         assert len(outcomes) == len(originals)
         assert outcomes == [{**new, **old} for new, old in zip(outcomes, originals)]
@@ -98,6 +135,7 @@ def test_a_file_from_any_release_opens_whole(dispatcher, stored):
     assert column(resumed, "status") == ["ok", "failed", "unknown"]
     assert_includes(resumed[:1], [expected["resumed"]])
     assert_includes(dispatcher.lines("jobs"), expected["jobs"])
+    assert not any("doing" in line for line in dispatcher.lines("jobs"))
     for job, (exit_code, outcomes) in expected["waits"].items():
         done = dispatcher.call("wait", job)
         assert done.returncode == exit_code
