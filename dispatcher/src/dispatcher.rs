@@ -90,11 +90,12 @@ impl Dispatcher {
         }
     }
 
-    async fn run_any(&self, task: Task, cancel: &CancellationToken) -> Outcome {
-        match task.goal {
-            // Boxed, so that the future of a script stays small.
-            Some(_) => Box::pin(agent::run(self, task, cancel)).await,
-            None => self.run_attempts(task, cancel).await,
+    async fn run_any(&self, mut task: Task, cancel: &CancellationToken) -> Outcome {
+        // Boxed, so that the future of a script stays small.
+        match (task.host.take(), &task.goal) {
+            (Some(host), _) => Box::pin(host.run(self, task, cancel)).await,
+            (None, Some(_)) => Box::pin(agent::run(self, task, cancel)).await,
+            (None, None) => self.run_attempts(task, cancel).await,
         }
     }
 
@@ -117,6 +118,15 @@ impl Dispatcher {
 
     pub(crate) async fn plan(&self, task: Task) -> Result<Plan> {
         self.0.planner.plan_warily(task).await
+    }
+
+    pub(crate) fn pool(&self) -> &Pool {
+        &self.0.pool
+    }
+
+    /// A directory that every task can read.
+    pub(crate) fn library(&self) -> &std::path::Path {
+        self.0.planner.library()
     }
 
     pub(crate) fn servers(&self) -> &Servers {
@@ -145,7 +155,20 @@ impl Dispatcher {
         Ok(Parent::of_server(&self.0.planner.plan(root)?, host, most_timeout, at_once))
     }
 
-    pub(crate) async fn run_attempts(&self, mut task: Task, cancel: &CancellationToken) -> Outcome {
+    pub(crate) async fn run_attempts(&self, task: Task, cancel: &CancellationToken) -> Outcome {
+        let (mut outcome, log) = self.run_for_log(task, cancel).await;
+        if let Some(log) = log {
+            outcome.log = self.keep(&outcome.id, &log).await;
+        }
+        outcome
+    }
+
+    /// Makes all the attempts, and returns the last one's log without keeping it.
+    pub(crate) async fn run_for_log(
+        &self,
+        mut task: Task,
+        cancel: &CancellationToken,
+    ) -> (Outcome, Option<Log>) {
         let (id, retries) = (task.name(), task.retries.unwrap_or(0));
         let delay = task.retry_delay();
         let mut attempts = 0u32;
@@ -157,30 +180,33 @@ impl Dispatcher {
                 Ok(None) => (Outcome::cancelled_before_start(&id), None),
                 Err(error) => (Outcome::because(&id, Status::NotStarted, error), None),
             };
-            match again.filter(|_| is_worth_retrying(&outcome)) {
-                Some(again)
-                    if cancel.run_until_cancelled(tokio::time::sleep(delay)).await.is_some() =>
-                {
-                    task = again
-                }
-                _ => break (outcome, log),
+            let Some(again) = again.filter(|_| is_worth_retrying(&outcome)) else {
+                break (outcome, log);
+            };
+            if cancel.run_until_cancelled(tokio::time::sleep(delay)).await.is_none() {
+                let why =
+                    format!("cancelled before its next attempt; the last was {}", outcome.health());
+                let partial = outcome.result.or(outcome.partial);
+                break (
+                    Outcome {
+                        partial,
+                        ms: outcome.ms,
+                        ..Outcome::because(&id, Status::Cancelled, why)
+                    },
+                    log,
+                );
             }
+            task = again;
         };
         outcome.attempts = (retries > 0).then_some(attempts);
-        if let Some(log) = log {
-            // The outcome matters more than its log.
-            outcome.log = self
-                .keep(&log)
-                .await
-                .inspect_err(|error| tracing::warn!(id, "no log: {error:#}"))
-                .ok();
-        }
         tracing::debug!(id, status = %outcome.status, ms = outcome.ms, "task ended");
-        outcome
+        (outcome, log)
     }
 
-    async fn keep(&self, log: &Log) -> Result<String> {
-        self.state().await?.keep_log(log).await
+    /// Returns the log's name. The outcome matters more than its log, so failure is only logged.
+    pub(crate) async fn keep(&self, id: &str, log: &Log) -> Option<String> {
+        let keeping = async { self.state().await?.keep_log(log).await };
+        keeping.await.inspect_err(|error| tracing::warn!(id, "no log: {error:#}")).ok()
     }
 
     pub(crate) async fn state(&self) -> Result<&State> {

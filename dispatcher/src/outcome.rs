@@ -16,6 +16,12 @@ pub(crate) const ERROR_CHARS: usize = 200;
 pub struct Outcome {
     /// The task's id.
     pub id: String,
+    /// The machine that it ran on, if that was another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    /// The share of a batch that it belongs to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<crate::shard::Shard>,
     /// How it ended.
     pub status: Status,
     /// Present exactly when the status is [`Status::Ok`].
@@ -158,6 +164,8 @@ impl Outcome {
     pub(crate) fn new(id: &str, status: Status) -> Self {
         Self {
             id: id.to_owned(),
+            host: None,
+            shard: None,
             status,
             result: None,
             limit: None,
@@ -210,4 +218,9 @@ impl fmt::Display for Status {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(out)
     }
+}
+
+/// What tells a task from the same one on another host.
+pub(crate) fn full_name(host: Option<&str>, id: &str) -> String {
+    host.map_or_else(|| id.to_owned(), |host| format!("{host}: {id}"))
 }

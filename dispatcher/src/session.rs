@@ -16,7 +16,7 @@ use crate::report::View;
 use crate::source::{Defaults, Ids, Item, id_of};
 use crate::state::Job;
 use crate::tools::Host;
-use crate::{Batch, CancellationToken, Dispatcher, Health, Outcome, Read, Status, Task, lock};
+use crate::{Batch, CancellationToken, Dispatcher, Health, Outcome, Read, Task, lock};
 
 /// How a parent agent is served.
 pub struct Service {
@@ -82,11 +82,11 @@ impl Session {
         item.map(|task| Task { cancel: Some(cancel.clone()), ..task })
     }
 
-    fn release(&self, outcome: &Outcome) {
+    fn release(&self, id: &str) {
         let mut unfinished = lock(&self.unfinished);
-        match unfinished.get_mut(&outcome.id) {
+        match unfinished.get_mut(id) {
             Some((_, users @ 2..)) => *users -= 1,
-            _ => drop(unfinished.remove(&outcome.id)),
+            _ => drop(unfinished.remove(id)),
         }
     }
 
@@ -104,7 +104,7 @@ impl Session {
             Ok(task) => self.dispatcher.run_until(task, cancel).await,
             Err(refused) => *refused,
         };
-        self.release(&outcome);
+        self.release(&outcome.id);
         outcome
     }
 
@@ -126,7 +126,7 @@ impl Session {
         mut take: impl FnMut(Outcome),
     ) -> Result<()> {
         let session = Arc::clone(self);
-        let on_end = Arc::new(move |outcome: &Outcome| session.release(outcome));
+        let on_end = Arc::new(move |outcome: &Outcome| session.release(&outcome.id));
         let batch = Batch { jobs: self.jobs, on_end, ..batch };
         let (sender, mut outcomes) = mpsc::channel(16);
         let collecting = async {
@@ -139,14 +139,13 @@ impl Session {
 
     /// Returns the job's name.
     pub async fn start_job(self: Arc<Self>, items: Vec<Item>) -> Result<String> {
-        let (ids, cancel) =
-            (items.iter().map(id_of).collect::<Vec<_>>(), self.cancel.child_token());
+        let cancel = self.cancel.child_token();
         let creating = async {
-            Job::create(self.dispatcher.state().await?, &ids, &View::default(), cancel.clone())
+            Job::create(self.dispatcher.state().await?, &items, &View::default(), cancel.clone())
                 .await
         };
         let job = Arc::new(creating.await.inspect_err(|_| {
-            ids.iter().for_each(|id| self.release(&Outcome::new(id, Status::NotStarted)));
+            items.iter().for_each(|item| self.release(&id_of(item)));
         })?);
         let name = job.name().to_owned();
         self.work.clone().spawn(async move {

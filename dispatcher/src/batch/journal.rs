@@ -35,11 +35,15 @@ impl Journal {
             let outcome = match item {
                 Err(outcome) => *outcome,
                 Ok(task) => {
-                    let id = task.name();
+                    let (id, host) = (task.name(), task.host_name());
+                    let _turn =
+                        OptionFuture::from(task.host.as_ref().map(|host| host.turn())).await;
                     let outcome = journal.run_on_record(index, task, digest, cancel).await;
                     // Work that cannot be recorded could be lost or repeated, so it is not begun.
                     let outcome = outcome.context("cannot record the task's start");
-                    outcome.unwrap_or_else(|why| Outcome::because(&id, Status::NotStarted, why))
+                    let outcome = outcome
+                        .unwrap_or_else(|why| Outcome::because(&id, Status::NotStarted, why));
+                    Outcome { id, host, ..outcome }
                 }
             };
             (index, outcome)
@@ -54,8 +58,9 @@ impl Journal {
         mut cancel: CancellationToken,
     ) -> Result<Outcome> {
         let resume = self.resume.as_deref().zip(digest);
+        let name = crate::outcome::full_name(task.host_name().as_deref(), &task.name());
         if let Some((resume, digest)) = resume
-            && let Some(earlier) = resume.recall(digest, &task.name()).await?
+            && let Some(earlier) = resume.recall(digest, &name).await?
         {
             return Ok(earlier);
         }
@@ -65,9 +70,9 @@ impl Journal {
         let Some((resume, digest)) = resume.filter(|_| !cancel.is_cancelled()) else {
             return Ok(self.run_followed(index, task, &cancel).await);
         };
-        resume.start(digest, &task.name()).await?;
+        resume.start(digest, &name).await?;
         let mut outcome = self.run_followed(index, task, &cancel).await;
-        if let Err(why) = resume.finish(digest, &outcome).await {
+        if let Err(why) = resume.finish(digest, &name, &outcome).await {
             outcome.hint.get_or_insert(format!(
                 "this outcome was not recorded, and will resume as unknown: {why}"
             ));

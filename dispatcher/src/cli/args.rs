@@ -6,21 +6,18 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use globset::Glob;
+use subagent_dispatcher::remote::Hosts;
 use subagent_dispatcher::report::{Destination, View};
+use subagent_dispatcher::shard::Shard;
 use subagent_dispatcher::source::Defaults;
-use subagent_dispatcher::{Config, Language, McpConfig, Span, Task};
+use subagent_dispatcher::{Language, Span, Task};
 
-const EXAMPLES: &str = "\
-Examples:
-  dispatcher run check.py --warn 80
-  dispatcher run --adapter exit --allow-net=db:5432 pg_isready -h db
-  dispatcher batch checks.toml --only-problems --output prometheus=checks.prom
-
-Exit codes: 0 healthy, 1 warning, 2 critical or failed, 3 unknown or bad usage.";
+use super::examples;
+use super::setup::Setup;
 
 /// Run scripts as sandboxed subagents, and get one line of JSON from each.
 #[derive(Parser)]
-#[command(name = "dispatcher", version, after_help = EXAMPLES)]
+#[command(name = "dispatcher", version, after_help = examples::OVERALL)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -29,16 +26,22 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run one task, and print one line
+    #[command(after_help = examples::RUN)]
     Run(Box<Run>),
     /// Run many tasks, and print a line for each
+    #[command(after_help = examples::BATCH)]
     Batch(Box<Batch>),
     /// Hand one goal to a model subagent, and print one line
+    #[command(after_help = examples::AGENT)]
     Agent(Box<Agent>),
     /// Serve a parent agent: JSON-RPC on stdin and stdout
+    #[command(after_help = examples::SERVE)]
     Serve(Box<Serve>),
     /// Serve an agent over the Model Context Protocol, on stdin and stdout
+    #[command(after_help = examples::MCP)]
     Mcp(Box<Serve>),
     /// Turn outcome lines into another format
+    #[command(after_help = examples::REPORT)]
     Report {
         /// Files of outcome lines [default: stdin]
         #[arg(value_name = "FILE")]
@@ -72,6 +75,24 @@ pub enum Command {
     },
     /// Show which guarantees this machine enforces, and by what
     Doctor,
+    /// Write the shipped checks into a directory, and print the path of their manifest
+    Checks {
+        /// It is made if need be
+        directory: PathBuf,
+    },
+    /// Print the completion script for a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Write the manual pages into a directory
+    Man {
+        /// Such as ~/.local/share/man/man1
+        directory: PathBuf,
+    },
+    /// The far side of --host
+    #[command(hide = true)]
+    Remote,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -100,8 +121,10 @@ pub struct Run {
     #[arg(long)]
     id: Option<String>,
     /// Give the script this stdin in place of the input line
-    #[arg(long, conflicts_with = "input")]
+    #[arg(long, conflicts_with_all = ["input", "host", "hosts"])]
     pub stdin: bool,
+    #[command(flatten)]
+    pub machines: Machines,
     #[command(flatten)]
     pub common: Common,
 }
@@ -149,6 +172,12 @@ pub struct Batch {
     /// Run again the tasks that were running when an earlier run died
     #[arg(long, requires = "resume")]
     pub retry_unknown: bool,
+    /// Run only share I of N; `report` joins the shares
+    #[arg(long, value_name = "I/N", help_heading = "Many machines")]
+    #[arg(conflicts_with_all = ["background", "only_problems", "raw"])]
+    pub shard: Option<Shard>,
+    #[command(flatten)]
+    pub machines: Machines,
     #[command(flatten)]
     pub common: Common,
 }
@@ -165,7 +194,40 @@ pub struct Serve {
     pub setup: Setup,
 }
 
-/// The options of `run` and `batch`.
+#[derive(Args)]
+#[command(about = None, long_about = None)]
+pub struct Machines {
+    /// Run the tasks on this host, through ssh; may repeat
+    #[arg(
+        long,
+        value_name = "[USER@]NAME",
+        conflicts_with = "dry_run",
+        help_heading = "Many machines"
+    )]
+    host: Vec<String>,
+    /// Run the tasks on each host in FILE, which has one on a line
+    #[arg(long, value_name = "FILE", conflicts_with = "dry_run", help_heading = "Many machines")]
+    hosts: Option<PathBuf>,
+    /// Hosts connected at once
+    #[arg(long, value_name = "N", default_value = "16", help_heading = "Many machines")]
+    max_hosts: NonZeroUsize,
+    /// The dispatcher on the hosts, if it is not on PATH or in ~/.local/bin or ~/.cargo/bin
+    #[arg(long, value_name = "PATH", help_heading = "Many machines")]
+    remote_binary: Option<String>,
+}
+
+impl Machines {
+    pub fn hosts(&self) -> anyhow::Result<Option<Hosts>> {
+        if self.host.is_empty() && self.hosts.is_none() {
+            return Ok(None);
+        }
+        let mut hosts = Hosts::new(&self.host, self.hosts.as_deref(), self.max_hosts)?;
+        hosts.binary = self.remote_binary.clone();
+        Ok(Some(hosts))
+    }
+}
+
+/// The options of `run`, `batch` and `agent`.
 #[derive(Args)]
 #[command(about = None, long_about = None)]
 pub struct Common {
@@ -184,38 +246,6 @@ pub struct Common {
     pub output: Output,
 }
 
-/// The options of every command that runs tasks.
-#[derive(Args)]
-#[command(about = None, long_about = None)]
-pub struct Setup {
-    /// A TOML file with [defaults] for every task, [model], and [tool.NAME] tables
-    #[arg(long, value_name = "FILE", env = "DISPATCHER_CONFIG", hide_env_values = true)]
-    config: Option<OsString>,
-    #[command(flatten)]
-    task: Task,
-    /// Define a tool that runs SCRIPT, for --allow-tool to grant
-    #[arg(long, value_name = "NAME=SCRIPT", help_heading = "Tools")]
-    tool: Vec<String>,
-    /// A JSON file with mcpServers, whose tools --allow-tool SERVER.TOOL can grant
-    #[arg(long, value_name = "FILE", help_heading = "Tools")]
-    mcp_config: Option<PathBuf>,
-    /// How many levels of tasks `spawn` may make
-    #[arg(long, value_name = "N", default_value_t = 1, help_heading = "Tools")]
-    max_depth: u16,
-    /// Model subagents at once; the rest wait
-    #[arg(long, value_name = "N", default_value = "3", help_heading = "Models")]
-    max_agents: NonZeroUsize,
-    /// Add CPU time, peak memory, bytes printed and calls to each outcome
-    #[arg(long, help_heading = "Output")]
-    stats: bool,
-    /// Most characters in an error; 0 keeps the script's stderr out of it
-    #[arg(long, value_name = "N", default_value_t = 200, help_heading = "Output")]
-    error_chars: usize,
-    /// Keep a log of the tasks that are ok, too
-    #[arg(long, help_heading = "Output")]
-    keep_logs: bool,
-}
-
 #[derive(Args)]
 #[command(about = None, long_about = None)]
 pub struct Output {
@@ -224,51 +254,6 @@ pub struct Output {
     /// Also write all outcomes to a file, atomically; may repeat
     #[arg(long = "output", value_name = "FORMAT=FILE", help_heading = "Output")]
     pub files: Vec<Destination>,
-}
-
-impl Setup {
-    pub fn config(&self, defaults: &Defaults) -> anyhow::Result<Config> {
-        let mut config = super::config();
-        (config.error_chars, config.stats, config.keep_logs) =
-            (self.error_chars, self.stats, self.keep_logs);
-        config.max_agents = self.max_agents.get();
-        (config.tools, config.max_depth) = (defaults.tools(&self.tool)?, self.max_depth.into());
-        if let Some(time) =
-            std::env::var("DISPATCHER_KEEP_WARM").ok().filter(|time| !time.is_empty())
-        {
-            config.keep_warm = time
-                .parse::<Span>()
-                .map_err(|why| anyhow::anyhow!("DISPATCHER_KEEP_WARM: {why}"))?
-                .0;
-        }
-        // A tool's secret may be written in the configuration itself.
-        let mut secrets = config.tools.values().flat_map(|tool| &tool.secret).peekable();
-        let (has_any, has_literal) = (
-            secrets.peek().is_some(),
-            secrets.any(|entry| entry.contains('=') && !entry.contains("=@")),
-        );
-        let mut hidden = Vec::from_iter(
-            self.config.iter().filter(|_| has_any).map(|file| (PathBuf::from(file), has_literal)),
-        );
-        if let Some(file) = &self.mcp_config {
-            config.mcp = McpConfig::read(file)?;
-            hidden.push((file.clone(), config.mcp.holds_credentials()));
-        }
-        for (file, has_credentials) in hidden {
-            let list = if has_credentials {
-                &mut config.credential_files
-            } else {
-                &mut config.private_files
-            };
-            list.push(std::path::absolute(file)?);
-        }
-        Ok(config)
-    }
-
-    pub fn defaults(&self) -> anyhow::Result<Defaults> {
-        let config = self.config.as_ref().filter(|config| !config.is_empty());
-        Defaults::new(self.task.clone(), config.map(AsRef::as_ref))
-    }
 }
 
 impl Run {

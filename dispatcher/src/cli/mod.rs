@@ -3,9 +3,13 @@
 mod args;
 mod background;
 mod doctor;
+mod examples;
+mod install;
 mod interrupt;
 mod progress;
+mod remote;
 mod serve;
+mod setup;
 mod stored;
 mod tasks;
 
@@ -77,6 +81,10 @@ fn execute(command: Command) -> Result<u8> {
         Command::Stop { job, id } => runtime()?.block_on(stored::stop(&job, id.as_deref())),
         Command::Logs { log, part } => runtime()?.block_on(stored::logs(&log, part)),
         Command::Doctor => doctor::print(),
+        Command::Checks { directory } => install::checks(&directory),
+        Command::Completions { shell } => install::completions(shell),
+        Command::Man { directory } => install::man(&directory),
+        Command::Remote => remote::serve(),
     }
 }
 

@@ -2,9 +2,11 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use subagent_dispatcher::report::{Report, View, read_outcomes};
+use subagent_dispatcher::report::{Line, Report, View, read_lines};
+use subagent_dispatcher::shard::Roll;
 use subagent_dispatcher::state::State;
 
 use super::args::{Output, Part};
@@ -19,9 +21,16 @@ pub fn report(mut files: Vec<PathBuf>, output: &Output) -> Result<u8> {
         file.metadata().with_context(|| format!("cannot read {}", file.display()))?;
     }
     let mut report = Report::new(&output.view, format_for_many(), &output.files)?;
+    let mut roll = Roll::default();
     for file in &files {
-        for (outcome, at) in read_outcomes(file)? {
-            report.add(&outcome, at);
+        for line in read_lines(file)? {
+            match line {
+                Line::Heading(heading) => roll.open(heading),
+                Line::Outcome(mut outcome, at) => {
+                    roll.count(&mut outcome);
+                    report.add(*outcome, at);
+                }
+            }
             // Whoever writes to a pipe may be slow, and a file has no such pauses.
             if file.as_os_str() == "-" && rustix::io::ioctl_fionread(io::stdin()) == Ok(0) {
                 report.flush();
@@ -31,6 +40,7 @@ pub fn report(mut files: Vec<PathBuf>, output: &Output) -> Result<u8> {
             }
         }
     }
+    roll.absences().into_iter().for_each(|absence| report.add(absence, SystemTime::now()));
     Ok(conclude(report.finish().context("there are no outcomes to report")?))
 }
 
@@ -53,7 +63,7 @@ pub async fn wait(job: &str, output: &Output) -> Result<u8> {
     let job = state.wait(job).await?;
     let view = if output.view == View::default() { &job.view } else { &output.view };
     let mut report = Report::new(view, format_for_many(), &output.files)?;
-    state.outcomes(&job, |outcome, at| report.add(&outcome, at)).await?;
+    state.outcomes(&job, |outcome, at| report.add(outcome, at)).await?;
     let ending = report.finish().context("the job has expired")?;
     if ending.1.is_none() {
         state.mark_job_fetched(&job).await;

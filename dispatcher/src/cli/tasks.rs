@@ -1,14 +1,17 @@
 //! `dispatcher run`, `agent` and `batch`: a run is a batch of one.
 
+use std::future::ready;
 use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::stream::{self, BoxStream, StreamExt};
+use subagent_dispatcher::remote::Hosts;
 use subagent_dispatcher::report::{Format, Report};
-use subagent_dispatcher::source::{Defaults, Item, Sources, id_of};
+use subagent_dispatcher::shard::Shard;
+use subagent_dispatcher::source::{Defaults, Item, Sources};
 use subagent_dispatcher::state::{Job, Lock, Resume, State};
 use subagent_dispatcher::{Batch, CancellationToken, Dispatcher, Health, Task, text};
 use tokio::runtime::Runtime;
@@ -35,13 +38,15 @@ struct Work<'a> {
     count: Option<usize>,
     reads_stdin: bool,
     /// The name, and whether to retry unknown tasks.
-    resume: Option<(&'a str, bool)>,
+    resume: Option<(String, bool)>,
+    hosts: Option<Hosts>,
+    shard: Option<Shard>,
     default_format: Format,
 }
 
 pub fn run(args: &args::Run) -> Result<u8> {
     let defaults = args.common.setup.defaults()?;
-    execute_one(args.task(&defaults), defaults, &args.common)
+    execute_one(args.task(&defaults), defaults, &args.common, args.machines.hosts()?)
 }
 
 pub fn agent(args: &args::Agent) -> Result<u8> {
@@ -49,10 +54,15 @@ pub fn agent(args: &args::Agent) -> Result<u8> {
     let goal =
         if args.goal == "-" { text::read_all(text::Stdin, "stdin")? } else { args.goal.clone() };
     let task = defaults.apply(Task { id: args.id.clone(), goal: Some(goal), ..Task::default() });
-    execute_one(task, defaults, &args.common)
+    execute_one(task, defaults, &args.common, None)
 }
 
-fn execute_one(task: Task, defaults: Defaults, options: &Common) -> Result<u8> {
+fn execute_one(
+    task: Task,
+    defaults: Defaults,
+    options: &Common,
+    hosts: Option<Hosts>,
+) -> Result<u8> {
     execute(Work {
         defaults,
         options,
@@ -61,6 +71,8 @@ fn execute_one(task: Task, defaults: Defaults, options: &Common) -> Result<u8> {
         tasks: Box::new(|_| stream::iter([Ok(task)]).boxed()),
         count: Some(1),
         resume: None,
+        hosts,
+        shard: None,
         default_format: Format::Jsonl,
     })
 }
@@ -84,7 +96,12 @@ pub fn batch(args: &args::Batch) -> Result<u8> {
         count: sources.count(),
         reads_stdin: sources.reads_stdin(),
         tasks: Box::new(|cancel| sources.into_stream(cancel)),
-        resume: args.resume.as_deref().map(|name| (name, args.retry_unknown)),
+        resume: args.resume.as_ref().map(|name| {
+            // Shares may run side by side on one machine.
+            (args.shard.map_or(name.clone(), |shard| format!("{name} {shard}")), args.retry_unknown)
+        }),
+        hosts: args.machines.hosts()?,
+        shard: args.shard,
         default_format: super::format_for_many(),
     })
 }
@@ -93,8 +110,8 @@ fn execute(work: Work<'_>) -> Result<u8> {
     let options = work.options;
     let config = options.setup.config(&work.defaults)?;
     if options.dry_run {
-        return super::runtime()?
-            .block_on(describe(&Dispatcher::new(config)?, (work.tasks)(CancellationToken::new())));
+        let tasks = share((work.tasks)(CancellationToken::new()), work.shard);
+        return super::runtime()?.block_on(describe(&Dispatcher::new(config)?, tasks));
     }
     let _lock =
         options.lock.as_ref().map(|name| Lock::take(&state_directory()?, name)).transpose()?;
@@ -117,26 +134,38 @@ fn supervise(
     launch: Option<background::Launch>,
     runtime: &Runtime,
 ) -> Result<u8> {
-    let Work { options, mut batch, .. } = work;
+    let Work { options, mut batch, mut count, .. } = work;
     let view = &options.output.view;
-    let report = Report::new(view, work.default_format, &options.output.files)?;
+    let mut report = Report::new(view, work.default_format, &options.output.files)?;
     let interrupt = runtime.block_on(async { Interrupt::listen(launch.is_none()) })?;
     batch.cancel = interrupt.cancel.child_token();
     let mut tasks = (work.tasks)(batch.cancel.clone());
 
+    if work.hosts.is_some() || work.shard.is_some() {
+        let items: Vec<Item> = runtime.block_on(tasks.collect());
+        let total = items.len() * work.hosts.as_ref().map_or(1, Hosts::count);
+        ensure!(total > 0, NO_TASKS);
+        (tasks, batch.jobs) = match work.hosts {
+            Some(hosts) => hosts.spread(items, batch.jobs),
+            None => (stream::iter(items).boxed(), batch.jobs),
+        };
+        let heading = work.shard.map(|shard| shard.heading(total));
+        heading.inspect(|heading| report.begin_share(heading));
+        (tasks, count) =
+            (share(tasks, work.shard), Some(heading.map_or(total, |heading| heading.tasks)));
+    }
     if launch.is_some() || work.resume.is_some() {
         let state = runtime.block_on(State::open(&state_directory()?))?;
-        if let Some((name, retry_unknown)) = work.resume {
+        if let Some((name, retry_unknown)) = &work.resume {
             batch.resume =
-                Some(Arc::new(runtime.block_on(Resume::open(&state, name, retry_unknown))?));
+                Some(Arc::new(runtime.block_on(Resume::open(&state, name, *retry_unknown))?));
         }
         if let Some(launch) = launch {
             // Every task is on record before the caller goes on, so none can vanish with the job.
             let items: Vec<Item> = runtime.block_on(tasks.collect());
-            let ids: Vec<String> = items.iter().map(id_of).collect();
-            ids.first().context(NO_TASKS)?;
+            ensure!(!items.is_empty(), NO_TASKS);
             let job =
-                runtime.block_on(Job::create(&state, &ids, view, interrupt.cancel.clone()))?;
+                runtime.block_on(Job::create(&state, &items, view, interrupt.cancel.clone()))?;
             print_line(&serde_json::json!({ "job": job.name() }))?;
             launch.release_caller()?;
             (batch.job, tasks) = (Some(Arc::new(job)), stream::iter(items).boxed());
@@ -145,7 +174,7 @@ fn supervise(
     let is_watched = io::stdout().is_terminal()
         && !view.raw
         && view.format.unwrap_or(work.default_format) == Format::Table;
-    let progress = is_watched.then(|| Progress::show(work.count, &mut batch));
+    let progress = is_watched.then(|| Progress::show(count, &mut batch));
 
     let (job, cancel) = (batch.job.clone(), batch.cancel.clone());
     let (sender, outcomes) = mpsc::channel(OUTCOMES_QUEUED);
@@ -167,13 +196,21 @@ fn supervise(
     Ok(exit_code)
 }
 
+fn share(tasks: Tasks, shard: Option<Shard>) -> Tasks {
+    let Some(shard) = shard else { return tasks };
+    tasks
+        .enumerate()
+        .filter_map(move |(position, item)| ready(shard.holds(position).then_some(item)))
+        .boxed()
+}
+
 fn collect(
     mut outcomes: mpsc::Receiver<subagent_dispatcher::Outcome>,
     mut report: Report,
     cancel: &CancellationToken,
 ) -> Report {
     while let Some(outcome) = outcomes.blocking_recv() {
-        report.add(&outcome, SystemTime::now());
+        report.add(outcome, SystemTime::now());
         if outcomes.is_empty() {
             report.flush();
         }

@@ -11,7 +11,7 @@ mod powers;
 mod programs;
 mod reach;
 pub mod script;
-mod secrets;
+pub mod secrets;
 mod warm;
 mod wary;
 
@@ -148,7 +148,13 @@ impl Planner {
         let mut secrets = task
             .secret
             .iter()
-            .map(|entry| secrets::variable(entry, &cwd))
+            .map(|entry| {
+                if task.secrets_are_values {
+                    Ok(entry.clone())
+                } else {
+                    secrets::variable(entry, &cwd)
+                }
+            })
             .collect::<Result<Vec<_>>>()?;
         let mut environment = self.environment.with(task.env.iter().chain(&secrets));
         let origin = task.origin.clone();

@@ -104,7 +104,7 @@ impl Invocation {
             named.display()
         );
         let (script, head) = (Some(real), head_of(&file).with_context(unreadable)?);
-        if head.starts_with(ELF) {
+        if is_compiled(&head) {
             let program = lookup
                 .program(&path)
                 .with_context(|| format!("{} is not executable", named.display()))?;
@@ -200,8 +200,12 @@ fn head_of(file: &File) -> io::Result<Vec<u8>> {
     Ok(head)
 }
 
+pub fn is_compiled(head: &[u8]) -> bool {
+    head.starts_with(ELF)
+}
+
 pub fn says_how_to_run(head: &[u8]) -> bool {
-    head.starts_with(ELF) || shebang(head).is_some()
+    is_compiled(head) || shebang(head).is_some()
 }
 
 pub fn language_of(path: &Path) -> Option<Language> {

@@ -21,7 +21,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::{CancellationToken, lock};
 pub use channel::Channel;
-pub use daemon::{Daemon, Invocation};
+pub use daemon::{Daemon, Death, Invocation};
 use orphans::Orphans;
 pub use scratch::Scratch;
 pub use slot::Slot;

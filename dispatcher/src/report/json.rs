@@ -5,16 +5,27 @@ use std::time::SystemTime;
 
 use super::{Tally, Writer};
 use crate::Outcome;
+use crate::shard::Heading;
 
 #[derive(Default)]
 pub struct Array {
     is_open: bool,
 }
 
-impl Writer for Array {
-    fn outcome(&mut self, outcome: &Outcome, _: SystemTime, out: &mut dyn Write) -> io::Result<()> {
+impl Array {
+    fn push(&mut self, item: &impl serde::Serialize, out: &mut dyn Write) -> io::Result<()> {
         out.write_all(if std::mem::replace(&mut self.is_open, true) { b",\n" } else { b"[\n" })?;
-        Ok(serde_json::to_writer(out, outcome)?)
+        Ok(serde_json::to_writer(out, item)?)
+    }
+}
+
+impl Writer for Array {
+    fn heading(&mut self, heading: &Heading, out: &mut dyn Write) -> io::Result<()> {
+        self.push(heading, out)
+    }
+
+    fn outcome(&mut self, outcome: &Outcome, _: SystemTime, out: &mut dyn Write) -> io::Result<()> {
+        self.push(outcome, out)
     }
 
     fn finish(&mut self, _: &Tally, out: &mut dyn Write) -> io::Result<()> {

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::Writer;
 use crate::Outcome;
+use crate::shard::Heading;
 
 pub struct Jsonl;
 
@@ -21,6 +22,10 @@ fn write_line(value: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
 }
 
 impl Writer for Jsonl {
+    fn heading(&mut self, heading: &Heading, out: &mut dyn Write) -> io::Result<()> {
+        write_line(heading, out)
+    }
+
     fn outcome(&mut self, outcome: &Outcome, _: SystemTime, out: &mut dyn Write) -> io::Result<()> {
         write_line(outcome, out)
     }

@@ -21,8 +21,9 @@ use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
 pub use file::Destination;
-pub use read::read_outcomes;
+pub use read::{Line, read_lines};
 
+use crate::shard::{Heading, Shard};
 use crate::{Health, Outcome, text};
 use file::ReportFile;
 
@@ -66,6 +67,10 @@ trait Writer {
     /// `at` is when the task ended.
     fn outcome(&mut self, outcome: &Outcome, at: SystemTime, out: &mut dyn Write)
     -> io::Result<()>;
+
+    fn heading(&mut self, _heading: &Heading, _out: &mut dyn Write) -> io::Result<()> {
+        Ok(())
+    }
 
     fn finish(&mut self, _tally: &Tally, _out: &mut dyn Write) -> io::Result<()> {
         Ok(())
@@ -119,6 +124,7 @@ pub struct Report {
     only_problems: bool,
     files: Vec<(ReportFile, Box<dyn Writer>)>,
     tally: Tally,
+    shard: Option<Shard>,
     /// The first failure. The other destinations are still written.
     failure: Option<anyhow::Error>,
 }
@@ -137,12 +143,25 @@ impl Report {
             only_problems: view.only_problems,
             files: files.iter().map(open).collect::<Result<_>>()?,
             tally: Tally::default(),
+            shard: None,
             failure: None,
         })
     }
 
+    /// Makes it the report of one share, which may have no outcomes. Call it before [`Self::add`].
+    pub fn begin_share(&mut self, heading: &Heading) {
+        self.shard = Some(heading.shard);
+        let written = self.writer.heading(heading, &mut self.stdout);
+        self.note(written.context("cannot write to stdout"));
+        self.flush();
+        for (file, writer) in &mut self.files {
+            file.write(|out| writer.heading(heading, out));
+        }
+    }
+
     /// `at` is when the task ended, unless the outcome says.
-    pub fn add(&mut self, outcome: &Outcome, at: SystemTime) {
+    pub fn add(&mut self, outcome: Outcome, at: SystemTime) {
+        let outcome = &Outcome { shard: self.shard, ..outcome };
         let health = outcome.health();
         let at = outcome
             .finished_at
@@ -177,7 +196,7 @@ impl Report {
     /// Ends every format, and puts the files in place. Returns the worst health, and the first
     /// failure to write. With no outcomes it writes nothing, so that no file says that all is well.
     pub fn finish(mut self) -> Option<(Health, Option<anyhow::Error>)> {
-        let worst = self.tally.worst()?;
+        let worst = self.tally.worst().or(self.shard.map(|_| Health::Healthy))?;
         for (mut file, mut writer) in std::mem::take(&mut self.files) {
             file.write(|out| writer.finish(&self.tally, out));
             self.note(file.commit());
@@ -194,9 +213,9 @@ impl Report {
     }
 }
 
-/// The id, as one short inert line.
+/// The host and the id, as one short inert line.
 fn name(outcome: &Outcome) -> String {
-    text::one_line(&outcome.id, 200)
+    text::one_line(&crate::outcome::full_name(outcome.host.as_deref(), &outcome.id), 200)
 }
 
 /// What a person should read about an outcome, as one inert line.

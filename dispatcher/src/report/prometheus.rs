@@ -1,13 +1,14 @@
 //! The Prometheus text format, for the node exporter's textfile collector. One repeated series or
 //! stray quote would discard the whole file, so all that a user wrote goes into escaped labels.
 
+use std::collections::HashMap;
 use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::time::SystemTime;
 
 use super::numbers::{self, Unique};
 use super::{Tally, Writer};
-use crate::{Health, Outcome};
+use crate::{Health, Outcome, text};
 
 const FAMILIES: [(&str, &str); 5] = [
     ("dispatcher_task_healthy", "1 if the task was ok and not unhealthy, else 0."),
@@ -21,7 +22,8 @@ const FAMILIES: [(&str, &str); 5] = [
 #[derive(Default)]
 pub struct Prometheus {
     samples: [String; FAMILIES.len()],
-    ids: Unique,
+    /// By host.
+    ids: HashMap<Option<String>, Unique>,
 }
 
 fn escaped(label: &str) -> String {
@@ -47,11 +49,17 @@ fn base_unit(unit: &str) -> Option<(&'static str, f64)> {
 
 impl Writer for Prometheus {
     fn outcome(&mut self, outcome: &Outcome, at: SystemTime, _: &mut dyn Write) -> io::Result<()> {
-        let id = escaped(&self.ids.name(super::name(outcome)));
+        let ids = self.ids.entry(outcome.host.clone()).or_default();
+        let id = escaped(&ids.name(text::one_line(&outcome.id, 200)));
+        let host = outcome
+            .host
+            .iter()
+            .map(|host| format!(",host=\"{}\"", escaped(&text::one_line(host, 300))));
+        let host = String::from_iter(host);
         let mut sample = |family: usize, labels: &str, value: f64| {
             let _ = writeln!(
                 self.samples[family],
-                "{}{{id=\"{id}\"{labels}}} {value}",
+                "{}{{id=\"{id}\"{host}{labels}}} {value}",
                 FAMILIES[family].0
             );
         };

@@ -7,12 +7,21 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
+use crate::shard::Heading;
 use crate::text::{self, Stdin};
 use crate::{Outcome, Status};
 
-/// The outcomes in a file, or on stdin for `-`, each with the file's time. A line that is not an
+/// A line that a batch printed.
+pub enum Line {
+    /// With the time of its file.
+    Outcome(Box<Outcome>, SystemTime),
+    /// The start of a share.
+    Heading(Heading),
+}
+
+/// The lines of a file, or on stdin for `-`. A line that is not an
 /// outcome becomes an `unknown` one, so that a damaged file never reads as healthy.
-pub fn read_outcomes(path: &Path) -> Result<impl Iterator<Item = (Outcome, SystemTime)> + use<>> {
+pub fn read_lines(path: &Path) -> Result<impl Iterator<Item = Line> + use<>> {
     let (name, reader, at): (_, Box<dyn BufRead>, _) = if path == Path::new("-") {
         ("stdin".to_owned(), Box::new(BufReader::new(Stdin)), SystemTime::now())
     } else {
@@ -28,7 +37,12 @@ pub fn read_outcomes(path: &Path) -> Result<impl Iterator<Item = (Outcome, Syste
     let is_empty = lines.peek().is_none() && name != "stdin";
     let lines = lines.chain(is_empty.then(|| (1, Err(io::Error::other("the file is empty")))));
     Ok(lines.map(move |(number, line)| {
-        let outcome = line.and_then(|line| Ok(serde_json::from_str(line.trim_end_matches(','))?));
+        let read = line.and_then(|line| {
+            let line = line.trim_end_matches(',');
+            let outcome = serde_json::from_str(line).map(|outcome| Line::Outcome(outcome, at));
+            Ok(outcome
+                .or_else(|why| serde_json::from_str(line).map(Line::Heading).map_err(|_| why))?)
+        });
         let damaged = |why| {
             Outcome::because(
                 &format!("{name}:{number}"),
@@ -36,6 +50,6 @@ pub fn read_outcomes(path: &Path) -> Result<impl Iterator<Item = (Outcome, Syste
                 format!("not an outcome: {why}"),
             )
         };
-        (outcome.unwrap_or_else(damaged), at)
+        read.unwrap_or_else(|why| Line::Outcome(damaged(why).into(), at))
     }))
 }

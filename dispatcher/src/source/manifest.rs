@@ -46,6 +46,7 @@ impl Manifest {
             .map_err(|fault| locate(path, &fault))?;
         let mut defaults = beneath.flags.clone().over(&defaults).over(&beneath.config);
         defaults.cwd.get_or_insert_with(|| directory.clone());
+        defaults.manifest_directory = Some(directory.clone());
         Ok(Some(Self { path: path.to_owned(), directory, defaults, tasks }))
     }
 

@@ -17,7 +17,7 @@ use globset::{Glob, GlobMatcher};
 
 use crate::task::resolve_path;
 use crate::{CancellationToken, NetGrant, Outcome, Status, Task, text};
-pub(crate) use entry::{given_id, parse_object};
+pub(crate) use entry::{Entry, given_id, parse_object};
 pub(crate) use ids::Ids;
 use manifest::Manifest;
 

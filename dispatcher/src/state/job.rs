@@ -16,7 +16,8 @@ use tokio::sync::watch;
 use super::presence::{self, Presence};
 use super::{Kind, State, new_name, now, time_of};
 use crate::report::View;
-use crate::{CancellationToken, Json, Outcome, Status, lock};
+use crate::source::{Item, id_of};
+use crate::{CancellationToken, Json, Outcome, Status, Task, lock};
 
 /// The request that stops a whole job. Any other is the position of a task.
 const STOP_ALL: &str = "all";
@@ -82,10 +83,10 @@ pub struct FinishedJob {
 }
 
 impl Job {
-    /// Records a job with these task ids. A request to stop all of it fires `cancel`.
+    /// Records a job with these tasks. A request to stop all of it fires `cancel`.
     pub async fn create(
         state: &State,
-        ids: &[String],
+        items: &[Item],
         view: &View,
         cancel: CancellationToken,
     ) -> Result<Self> {
@@ -96,11 +97,13 @@ impl Job {
                 "INSERT INTO job (record, view) VALUES (?, ?)",
                 (key, serde_json::to_string(view)?),
             )?;
-            let mut add =
-                db.prepare("INSERT INTO job_task (record, position, id) VALUES (?, ?, ?)")?;
-            (0i64..)
-                .zip(ids)
-                .try_for_each(|(position, id)| add.execute((key, position, id)).map(drop))?;
+            let mut add = db
+                .prepare("INSERT INTO job_task (record, position, id, host) VALUES (?, ?, ?, ?)")?;
+            (0i64..).zip(items).try_for_each(|(position, item)| {
+                let host =
+                    item.as_ref().map_or_else(|outcome| outcome.host.clone(), Task::host_name);
+                add.execute((key, position, id_of(item), host)).map(drop)
+            })?;
             state.make_room(db, key)?;
             Ok((key, Presence::announce(&state.directory, key)?))
         });
@@ -302,10 +305,10 @@ impl State {
     ) -> Result<()> {
         self.retry(|db| {
             let mut query = db.prepare(
-                "SELECT id, changed_at, outcome FROM job_task WHERE record = ? ORDER BY position",
+                "SELECT id, host, changed_at, outcome FROM job_task WHERE record = ? ORDER BY position",
             )?;
             for row in query.query_map([job.key], |row| row.try_into())? {
-                let (id, at, line): (String, Option<i64>, Option<String>) = row?;
+                let (id, host, at, line): (String, _, Option<i64>, Option<String>) = row?;
                 let outcome = match line {
                     Some(line) => serde_json::from_str(&line)?,
                     None if at.is_some() => super::orphaned(&id),
@@ -313,7 +316,7 @@ impl State {
                         Outcome::because(&id, Status::Cancelled, "its owner died before it started")
                     }
                 };
-                take(outcome, time_of(at.unwrap_or_else(now)));
+                take(Outcome { host, ..outcome }, time_of(at.unwrap_or_else(now)));
             }
             Ok(())
         })

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
 use super::{Kind, State, new_name};
 use crate::Json;
@@ -10,7 +11,7 @@ use crate::mask::Mask;
 use crate::verdict::Streams;
 
 /// The head and tail of both streams, with secrets masked and control codes removed.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Log {
     /// Standard output.
     pub stdout: String,

@@ -111,14 +111,14 @@ impl Resume {
         Ok(())
     }
 
-    pub(crate) async fn finish(&self, digest: Digest, outcome: &Outcome) -> Result<()> {
+    pub(crate) async fn finish(&self, digest: Digest, id: &str, outcome: &Outcome) -> Result<()> {
         if outcome.status == Status::Unknown {
             return Ok(());
         }
         let finished_at = Some(humantime::format_rfc3339_seconds(SystemTime::now()).to_string());
         self.store(
             digest,
-            &outcome.id,
+            id,
             Some(serde_json::to_string(&Outcome { finished_at, ..outcome.clone() })?),
         )
         .await
@@ -142,6 +142,7 @@ impl Resume {
         };
         let cwd = task.cwd.clone().or_else(|| std::env::current_dir().ok()).unwrap_or_default();
         add("label", task.label().as_bytes());
+        task.host_name().inspect(|host| add("host", host.as_bytes()));
         add("cwd", &self.digest_of_file(cwd.clone()).0);
         task.script
             .iter()

@@ -5,3 +5,6 @@ ALTER TABLE record ADD COLUMN fenced INTEGER NOT NULL DEFAULT 0;
 
 -- The last progress that a running task reported.
 ALTER TABLE job_task ADD COLUMN doing TEXT;
+
+-- The machine that a task runs on, if that is another.
+ALTER TABLE job_task ADD COLUMN host TEXT;

@@ -14,7 +14,7 @@ use clap::{ArgAction, Args};
 pub(crate) use goal::{GOAL_TIMEOUT, GOAL_TOOLS};
 pub use goal::{Role, With};
 pub use schema::Schema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use subagent_runner::protocol::Limits;
 pub(crate) use values::choice;
 pub use values::{Adapter, Bytes, Language, NetGrant, Read, Span};
@@ -25,7 +25,7 @@ use crate::{CancellationToken, Origin};
 const GIB: u64 = 1 << 30;
 
 /// What to run, and within which limits and grants. A field that is not set has its default.
-#[derive(Clone, Debug, Default, Args, Deserialize)]
+#[derive(Clone, Debug, Default, Args, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a task, which is an object")]
 #[command(about = None, long_about = None)]
 pub struct Task {
@@ -37,7 +37,7 @@ pub struct Task {
     pub script: Option<PathBuf>,
     /// Arguments for the script or the code.
     #[arg(skip)]
-    #[serde(deserialize_with = "values::words")]
+    #[serde(deserialize_with = "values::words", serialize_with = "values::as_words")]
     pub args: Vec<OsString>,
     /// Source text to run in place of a script.
     #[arg(skip)]
@@ -51,7 +51,7 @@ pub struct Task {
 
     /// JSON for the first line of the script's stdin, or @FILE [default: {}]
     #[arg(long, value_name = "JSON", value_parser = values::json_or_file, help_heading = "Task")]
-    #[serde(deserialize_with = "json::present")]
+    #[serde(deserialize_with = "json::present", skip_serializing_if = "Option::is_none")]
     pub input: Option<Json>,
     /// Working directory, where relative paths start
     #[arg(long, value_name = "DIR", help_heading = "Task")]
@@ -122,7 +122,7 @@ pub struct Task {
     /// Allow the whole network, or TCP to the listed hosts
     #[arg(long, value_name = "HOST[:PORT],...", help_heading = "Sandbox")]
     #[arg(require_equals = true, num_args = 0..=1, value_delimiter = ',', default_missing_value = "true")]
-    #[serde(deserialize_with = "values::net_grants")]
+    #[serde(deserialize_with = "values::net_grants", serialize_with = "values::as_network")]
     pub allow_net: Vec<NetGrant>,
     /// Lift the access rules; limits, the clean environment and clean-up stay
     #[arg(long = "no-sandbox", help_heading = "Sandbox")]
@@ -172,6 +172,18 @@ pub struct Task {
     #[arg(skip)]
     #[serde(skip)]
     pub ledger: Option<Arc<crate::Ledger>>,
+    /// The machine that it runs on, if that is another.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub host: Option<Arc<crate::remote::Host>>,
+    /// Where its manifest is, which is its `cwd` on this machine only.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub manifest_directory: Option<PathBuf>,
+    /// Whether its secrets have been read already, so that an `@` in one names no file.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub secrets_are_values: bool,
     /// Stops this task alone.
     #[arg(skip)]
     #[serde(skip)]
@@ -204,6 +216,7 @@ impl Task {
                     $($single: self.$single.or_else(|| weaker.$single.clone()),)*
                     $($list: weaker.$list.iter().cloned().chain(self.$list).collect(),)*
                     inherit_stdin: self.inherit_stdin,
+                    secrets_are_values: self.secrets_are_values,
                     label: self.label,
                 }
             };
@@ -212,7 +225,8 @@ impl Task {
             single: id script code language input cwd timeout grace idle_timeout memory cpu_time
                 processes max_output max_file max_result read sandbox adapter schema retries
                 retry_delay cold max_calls description cancel progress origin goal context model
-                base_url with role max_turns max_tokens max_summary verify ledger;
+                base_url with role max_turns max_tokens max_summary verify ledger host
+                manifest_directory;
             lists: args env secret allow_read allow_write allow_socket allow_net allow_tool
         }
     }
@@ -288,6 +302,10 @@ impl Task {
         let stem = || self.script.as_deref()?.file_stem().map(|s| s.to_string_lossy().into_owned());
         let kind = self.code.as_ref().map(|_| "code").or(self.goal.as_ref().map(|_| "goal"));
         self.id.clone().or_else(stem).unwrap_or_else(|| kind.unwrap_or("task").to_owned())
+    }
+
+    pub(crate) fn host_name(&self) -> Option<String> {
+        self.host.as_ref().map(|host| host.name.clone())
     }
 
     /// The id without any number that a batch added, which depends on the task's position.

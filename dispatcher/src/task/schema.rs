@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jsonschema::Validator;
 use serde::de::{Deserialize, Deserializer, Error as _};
+use serde::{Serialize, Serializer};
 
 use super::values::json_or_file;
 use crate::Json;
@@ -35,6 +36,12 @@ impl Schema {
             // The value itself could fill the whole error, and it is in `partial`.
             format!("the result fails the schema{at}: {}", fault.masked())
         })
+    }
+}
+
+impl Serialize for Schema {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        self.source().serialize(out)
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use serde::de::{Deserializer, Error as _};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 use subagent_runner::sandbox::{Destination, Network};
 
@@ -21,7 +21,7 @@ const LONGEST_SPAN: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 pub struct Span(pub Duration);
 
 /// A size: `64M`, `1GiB`, or a number of bytes. K, M and G are binary however they are spelled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Bytes(pub u64);
 
 /// The language of inline code.
@@ -172,6 +172,23 @@ macro_rules! deserialize_as_flag {
 
 deserialize_as_flag!(Span: str::parse, Bytes: str::parse, Language: choice, Read: choice, Adapter: choice);
 deserialize_as_flag!(super::Role: choice, super::With: choice);
+
+impl Serialize for Span {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_str(&humantime::format_duration(self.0))
+    }
+}
+
+pub fn as_words<S: Serializer>(words: &[OsString], out: S) -> Result<S::Ok, S::Error> {
+    out.collect_seq(words.iter().map(Path::new))
+}
+
+pub fn as_network<S: Serializer>(grants: &[NetGrant], out: S) -> Result<S::Ok, S::Error> {
+    match NetGrant::network(grants) {
+        Network::Open => out.serialize_bool(true),
+        Network::Only(hosts) => out.collect_seq(hosts.iter().map(ToString::to_string)),
+    }
+}
 
 /// A fraction must be quoted, since its spelling could matter and would be lost.
 pub fn words<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<OsString>, D::Error> {

@@ -21,6 +21,8 @@ const SHORTEST_CREDENTIAL: usize = 8;
 #[derive(Clone, Debug, Default)]
 pub struct McpConfig {
     pub(super) servers: BTreeMap<String, Entry>,
+    /// Whether a credential is written in the file, and not only named as `${VARIABLE}`.
+    pub holds_credentials: bool,
 }
 
 /// Fields that only other clients know are ignored.
@@ -58,9 +60,19 @@ impl McpConfig {
             #[serde(rename = "mcpServers", alias = "servers")]
             servers: BTreeMap<String, Entry>,
         }
-        let file: File = crate::source::parse_object(&text::read(path)?)
-            .map_err(|why| anyhow!("{}: {}", path.display(), without_values(&why)))?;
-        let mut servers = BTreeMap::new();
+        let file: File =
+            crate::source::Entry::at(1, text::read(path)?).parse().map_err(|fault| {
+                anyhow!(
+                    "{}: line {}: {}",
+                    path.display(),
+                    fault.line,
+                    without_values(&fault.message)
+                )
+            })?;
+        let is_written = |value: &String| !value.contains("${") || value.contains(":-");
+        let mut written = file.servers.values().flat_map(|entry| entry.credentials(str::to_owned));
+        let (holds_credentials, mut servers) =
+            (written.any(|value| is_written(&value)), BTreeMap::new());
         for (name, entry) in file.servers.into_iter().filter(|(_, entry)| !entry.disabled) {
             let fault = |what| format!("{}: the server {name} {what}", path.display());
             ensure!(
@@ -71,37 +83,51 @@ impl McpConfig {
             ensure!(!servers.contains_key(&word), fault("has almost the name of another"));
             servers.insert(word, entry);
         }
-        Ok(Self { servers })
-    }
-
-    /// Whether a credential is written in the file, and not only named as `${VARIABLE}`.
-    pub fn holds_credentials(&self) -> bool {
-        self.servers.values().flat_map(Entry::credentials).any(|value| !value.contains("${"))
+        Ok(Self { servers, holds_credentials })
     }
 }
 
 impl Entry {
-    fn credentials(&self) -> impl Iterator<Item = &str> {
-        let named = self.env.iter().chain(&self.headers).filter(|(name, _)| {
+    /// Those in variables, headers, options and URLs, each as `spell` gives it.
+    fn credentials(&self, spell: impl Fn(&str) -> String) -> Vec<String> {
+        let mut named: Vec<(String, String)> = self
+            .env
+            .iter()
+            .chain(&self.headers)
+            .map(|(name, value)| (name.clone(), spell(value)))
+            .collect();
+        let args: Vec<String> = self.args.iter().map(|word| spell(word)).collect();
+        let options = args.windows(2).filter(|pair| {
+            pair[0].starts_with("--") && !pair[0].contains('=') && !pair[1].starts_with('-')
+        });
+        named.extend(options.map(|pair| (pair[0].clone(), pair[1].clone())));
+        let values = named.iter().map(|(_, value)| value.clone());
+        for text in
+            values.chain(args.clone()).chain(self.url.as_deref().map(&spell)).collect::<Vec<_>>()
+        {
+            let password = text
+                .split_once("://")
+                .and_then(|(_, rest)| rest.split_once('@')?.0.split_once(':'));
+            let pairs = text
+                .split(['?', '&'])
+                .filter_map(|pair| pair.split_once('=').or(pair.split_once(": ")));
+            let pairs = pairs.chain(password.map(|(_, password)| ("password", password)));
+            named.extend(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        }
+        named.retain(|(name, _)| {
             CREDENTIAL_NAMES.iter().any(|part| name.to_uppercase().contains(part))
         });
-        let in_urls = self.url.iter().chain(self.env.values()).filter_map(|text| {
-            Some(text.split_once("://")?.1.split_once('@')?.0.split_once(':')?.1)
-        });
-        let query = self.url.iter().filter_map(|url| url.split_once('?'));
-        let in_query = query.flat_map(|(_, query)| query.split('&')).filter_map(|pair| {
-            let (name, value) = pair.split_once('=')?;
-            CREDENTIAL_NAMES.iter().any(|part| name.to_uppercase().contains(part)).then_some(value)
-        });
-        named.map(|(_, value)| value.as_str()).chain(in_urls).chain(in_query)
+        named.into_iter().map(|(_, value)| value).collect()
     }
 
     /// Hides the server's credentials in what it says.
     pub fn mask(&self) -> Result<Mask> {
-        let values: Vec<String> = self.credentials().flat_map(expand).collect();
-        // As in `Bearer TOKEN`.
+        let values = self.credentials(|text| expand(text).unwrap_or_default());
+        // As in `Bearer TOKEN`. A path only says where a credential is, and replies may hold it.
         let parts = values.iter().flat_map(|value| value.rsplit(' ').take(1).chain([&**value]));
-        Mask::new(parts.filter(|part| part.len() >= SHORTEST_CREDENTIAL))
+        Mask::new(
+            parts.filter(|part| part.len() >= SHORTEST_CREDENTIAL && !Path::new(part).exists()),
+        )
     }
 
     pub fn address(&self) -> Result<Address> {

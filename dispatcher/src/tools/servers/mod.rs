@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use rmcp::model::{CallToolRequestParams, CallToolResult, ErrorCode};
+use rmcp::service::ClientInitializeError;
 use rmcp::{Peer, RoleClient, ServiceError};
 use serde_json::json;
 use tokio::sync::Mutex;
@@ -90,7 +91,9 @@ impl Server {
             tokio::spawn(self.closing.clone().run_until_cancelled_owned(connecting)).await;
         let connected =
             connected.ok().flatten().unwrap_or_else(|| Err(anyhow::anyhow!("cancelled")));
-        connected.map_err(|why| self.error("unavailable", format!("cannot start: {why:#}")))
+        connected.map_err(|why| {
+            self.error("unavailable", format!("cannot start: {}", start_failure(&why)))
+        })
     }
 
     fn error(&self, code: &str, why: impl std::fmt::Display) -> ToolError {
@@ -99,18 +102,21 @@ impl Server {
 
     fn failure(&self, error: ServiceError) -> ToolError {
         match error {
-            ServiceError::McpError(error)
-                if error.message.contains("exceeded the maximum line length") =>
-            {
-                ToolError::too_large("the reply")
-            }
+            ServiceError::ResponseTooLarge { .. } => ToolError::too_large("the reply"),
+            ServiceError::TransportSend(error) => match cause(error.error.as_ref()) {
+                why if why.contains("exceeded the maximum size") => {
+                    ToolError::too_large("the reply")
+                }
+                why => self.error("unavailable", why),
+            },
             ServiceError::McpError(error) if error.code == ErrorCode::INVALID_PARAMS => {
                 self.error("invalid_params", error.message)
             }
             ServiceError::McpError(error) => self.error("failed", error.message),
-            ServiceError::TransportClosed => {
-                self.error("unavailable", "it ended during the call, which may have taken effect")
-            }
+            ServiceError::TransportClosed => self.error(
+                "unavailable",
+                "it ended, or sent over 16 MiB, during a call that may have taken effect",
+            ),
             other => self.error("failed", other),
         }
     }
@@ -148,6 +154,18 @@ impl Server {
         let is_unknown = !known.is_empty() && known.iter().all(|known| known.name != name);
         let nearest = || no_such_tool(&name, known.iter().map(|known| &known.name));
         Err(if is_unknown { ToolError::new("unknown_tool", nearest()) } else { error })
+    }
+}
+
+/// The errors around the innermost one name Rust types, and the URL, which may be a secret.
+fn cause(error: &(dyn std::error::Error + 'static)) -> String {
+    anyhow::Chain::new(error).last().map(ToString::to_string).unwrap_or_default()
+}
+
+fn start_failure(why: &anyhow::Error) -> String {
+    match why.downcast_ref() {
+        Some(ClientInitializeError::TransportError { error, .. }) => cause(error.error.as_ref()),
+        _ => format!("{why:#}"),
     }
 }
 

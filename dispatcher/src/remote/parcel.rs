@@ -1,0 +1,89 @@
+//! A task, with all that it needs of the machine that it was written on.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+
+use crate::Task;
+use crate::plan::{script, secrets};
+use crate::task::{resolve_path, variable};
+
+const LARGEST_SCRIPT: u64 = 16 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct Parcel {
+    task: Task,
+    /// For a script that travels: its number, and the first time its bytes in Base64.
+    script: Option<(usize, Option<String>)>,
+}
+
+impl Parcel {
+    /// `sent` numbers the scripts that this connection has carried.
+    pub fn pack(mut task: Task, sent: &mut HashMap<PathBuf, usize>) -> Result<Self> {
+        ensure!(task.goal.is_none(), "a goal cannot run on another host");
+        let given = task.cwd.clone().filter(|cwd| cwd.is_dir());
+        let here = given.or(task.manifest_directory.clone()).unwrap_or_else(|| ".".into());
+        task.secret = task
+            .secret
+            .iter()
+            .map(|entry| secrets::variable(entry, &here))
+            .collect::<Result<_>>()?;
+        let variables = task.env.iter().filter_map(|entry| variable(entry));
+        task.env = variables
+            .map(|(name, value)| format!("{}={}", name.display(), value.display()))
+            .collect();
+        task.cwd.take_if(|cwd| Some(&*cwd) == task.manifest_directory.as_ref());
+        // Nothing is numbered as sent unless the task can be.
+        serde_json::to_writer(std::io::sink(), &task)
+            .context("a path or an argument is not UTF-8")?;
+
+        // A compiled program was built for this machine, so the host runs its own.
+        let local = task.script.as_ref().map(|script| resolve_path(script, &here));
+        let local = local.filter(|path| {
+            path.is_file() && !script::head(path).is_ok_and(|head| script::is_compiled(&head))
+        });
+        let script = local.map(|path| {
+            if let Some(&number) = sent.get(&path) {
+                return Ok((number, None));
+            }
+            ensure!(
+                path.metadata()?.len() <= LARGEST_SCRIPT,
+                "the script is over {} MiB",
+                LARGEST_SCRIPT >> 20
+            );
+            let bytes =
+                fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+            let number = sent.len();
+            sent.insert(path, number);
+            Ok((number, Some(BASE64_STANDARD.encode(bytes))))
+        });
+        Ok(Self { script: script.transpose()?, task })
+    }
+
+    pub fn id(&self) -> String {
+        self.task.name()
+    }
+
+    /// Puts a script that has travelled under `directory`, with the name that it had.
+    pub fn unpack(self, directory: &Path) -> Result<Task> {
+        let mut task = Task { secrets_are_values: true, ..self.task };
+        if let Some(((number, bytes), script)) = self.script.zip(task.script.as_mut()) {
+            let directory = directory.join(number.to_string());
+            *script = directory.join(script.file_name().context("the script has no name")?);
+            if let Some(bytes) = bytes {
+                let storing = || {
+                    fs::create_dir_all(&directory)?;
+                    fs::write(&*script, BASE64_STANDARD.decode(bytes)?)?;
+                    anyhow::Ok(fs::set_permissions(&*script, fs::Permissions::from_mode(0o700))?)
+                };
+                storing().context("cannot store the script on the host")?;
+            }
+        }
+        Ok(task)
+    }
+}
