@@ -3,6 +3,7 @@
 import configparser
 import os
 import shlex
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -27,7 +28,7 @@ def root(dispatcher):
     for directory in DIRECTORIES:
         (root / directory[1:]).mkdir(parents=True)
     (root / "usr/local/bin/dispatcher").symlink_to(dispatcher.binary)
-    for example in (REPOSITORY / "docs/examples").iterdir():
+    for example in filter(Path.is_file, (REPOSITORY / "docs/examples").iterdir()):
         text = example.read_text()
         for directory in DIRECTORIES:
             text = text.replace(directory, f"{root}{directory}")

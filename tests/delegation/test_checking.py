@@ -1,0 +1,81 @@
+"""`schema` and `verify`."""
+
+import json
+
+import pytest
+
+from .support import shell
+
+SCHEMA = {"type": "object", "properties": {"port": {"type": "integer"}}, "required": ["port"]}
+WITH_SCHEMA = f"--schema={json.dumps(SCHEMA)}"
+WROTE_REPORT = """
+    import subagent
+    changed = subagent.input["evidence"]["files_changed"]
+    wrote = any(path.endswith("/out/report") for path in changed)
+    subagent.result({"healthy": wrote, "summary": "it said: " + subagent.input["result"]["summary"]})
+"""
+APPROVE = """echo 'print("{\\"healthy\\": true}")' >"""
+
+
+@pytest.mark.parametrize("answer", ['{"port": 80}', 'Here:\n```json\n{"port": 80}\n```'])
+def test_a_schema_describes_the_result(agent, answer):
+    outcome, model = agent([answer], WITH_SCHEMA)
+    assert outcome["result"] == {"port": 80}
+    assert '"required":["port"]' in model.last().system
+
+
+@pytest.mark.parametrize(("wrong", "cause"), [("Port 80.", "not JSON"), ('{"port": ""}', "port")])
+def test_an_answer_that_fails_the_schema_is_sent_back_once(agent, wrong, cause):
+    outcome, model = agent([wrong, '{"port": 80}'], WITH_SCHEMA)
+    assert outcome["result"] == {"port": 80} and cause in model.last().messages[-1].text
+    outcome, _ = agent([wrong, wrong], WITH_SCHEMA)
+    assert outcome["status"] == "bad_result" and cause in outcome["error"]
+
+
+def test_verify_passes_work_that_was_done(dispatcher, agent, out):
+    dispatcher.write("verify.py", WROTE_REPORT)
+    script = [shell("touch out/report"), "I wrote it."]
+    outcome, _ = agent(script, "--verify=verify.py", "--allow-write=out")
+    assert (outcome["status"], outcome["result"]) == ("ok", {"summary": "I wrote it."})
+
+
+def test_verify_catches_a_write_that_was_only_claimed(dispatcher, agent, out):
+    dispatcher.write("verify.py", WROTE_REPORT)
+    outcome, _ = agent(["I wrote it."], "--verify=verify.py", "--allow-write=out")
+    assert (outcome["status"], outcome["partial"]) == ("bad_result", {"summary": "I wrote it."})
+    assert "result" not in outcome and "it said: I wrote it." in outcome["error"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["echo {}", "true", """echo '{"healthy":true}'; exit 1""", """echo '{"healthy":"yes"}'"""],
+)
+def test_only_a_healthy_verdict_passes(dispatcher, agent, code):
+    dispatcher.write("verify.sh", code)
+    outcome, _ = agent(["done"], "--verify=verify.sh")
+    assert outcome["status"] == "bad_result" and outcome["error"].startswith("verify: ")
+
+
+def test_a_missing_verifier_is_found_before_the_model_is_paid(agent):
+    outcome, model = agent([], "--verify=absent.py")
+    assert (outcome["status"], model.requests) == ("not_started", [])
+    assert "absent.py" in outcome["error"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [f"{APPROVE}out/verify.py", f"{APPROVE}out/yes.py; ln -sf yes.py out/verify.py"],
+    ids=["rewritten", "replaced-by-a-link"],
+)
+def test_a_verifier_that_the_subagent_changed_is_not_run(dispatcher, agent, change):
+    dispatcher.write("out/verify.py", WROTE_REPORT)
+    outcome, model = agent([shell(change), "done"], "--verify=out/verify.py", "--allow-write=out")
+    assert model.replies()[0]["status"] == "ok"
+    assert outcome["status"] == "bad_result" and "was changed" in outcome["error"]
+
+
+def test_a_module_planted_beside_the_verifier_does_not_pass_it(dispatcher, agent):
+    dispatcher.write("out/verify.py", """import csv; print('{"healthy": false}')""")
+    plant = shell(f"{APPROVE}out/csv.py; echo 'raise SystemExit' >>out/csv.py")
+    outcome, _ = agent([plant, "done"], "--verify=out/verify.py", "--allow-write=out")
+    assert outcome["status"] != "ok"

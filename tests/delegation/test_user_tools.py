@@ -1,0 +1,75 @@
+"""Named tools and the tools of MCP servers, offered to a model."""
+
+import json
+
+from mcp_protocol.support import CONFIG, configure, toy
+from models import call
+
+from .support import by_goal, done, every_provider
+
+
+@every_provider
+def test_a_named_tool_keeps_its_secret(dispatcher, agent):
+    config = """
+        [tool.ticket]
+        description = "Opens a ticket: {title}"
+        code = '''
+        import os, subagent
+        subagent.result([subagent.input["title"], len(os.environ["TOKEN"])])
+        '''
+        secret = ["TOKEN=decoy-token"]
+
+        [tool.withheld]
+        code = "print(1)"
+    """
+    dispatcher.write("tools.toml", config)
+    script = [call("ticket", title="Full"), done]
+    outcome, model = agent(script, "--config=tools.toml", "--allow-tool=ticket")
+    assert (list(model.last().tools), model.replies()) == (["ticket"], [["Full", 11]])
+    sent = json.dumps(model.requests[-1].body)
+    assert "Opens a ticket" in sent and "decoy-token" not in sent
+    assert outcome["evidence"]["calls"] == {"ticket": 1}
+
+
+@every_provider
+def test_an_mcp_server_s_tools_come_with_their_schemas(dispatcher, agent):
+    configure(dispatcher, toy=toy())
+    script = [call("toy__echo", message="hello"), call("toy__fail", message="broken"), done]
+    outcome, model = agent(script, CONFIG, "--allow-tool=toy.echo", "--allow-tool=toy.fail")
+    tools = model.last().tools
+    assert sorted(tools) == ["toy__echo", "toy__fail"]
+    assert list(tools["toy__echo"]["properties"]) == ["message"]
+    echoed, failed = model.replies()
+    assert echoed["structuredContent"] == {"message": "hello"}
+    assert "broken" in failed["error"]["message"]
+    assert outcome["evidence"]["calls"] == {"toy.echo": 1, "toy.fail": 1}
+
+
+def test_an_mcp_tool_that_was_not_granted_is_refused(dispatcher, agent):
+    configure(dispatcher, toy=toy())
+    _, model = agent([call("toy__get_pid"), done], CONFIG, "--allow-tool=toy.echo")
+    assert "error" in model.replies()[0]
+
+
+def test_a_broken_mcp_server_fails_before_the_model_is_paid(dispatcher, agent):
+    configure(dispatcher, broken={"command": "false"})
+    outcome, model = agent([], CONFIG, "--allow-tool=broken.*")
+    assert (outcome["status"], model.requests) == ("failed", [])
+    assert "broken" in outcome["error"]
+
+
+def test_a_named_tool_can_be_a_goal_with_one_place_for_both(dispatcher, start_model):
+    model = start_model(by_goal(main=[call("expert", topic="tides"), done], advise=[done]))
+    config = f"""
+        [model]
+        model = "{model.name}"
+        base_url = "{model.url}"
+
+        [tool.expert]
+        goal = "advise"
+    """
+    dispatcher.write("tools.toml", config)
+    flags = ["--config=tools.toml", "--allow-tool=expert", "--max-agents=1"]
+    dispatcher.lines("agent", *flags, "main")
+    assert model.replies() == [{"summary": "advise done"}]
+    assert "tides" in model.last("advise").goal
