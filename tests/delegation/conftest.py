@@ -6,6 +6,10 @@ from pathlib import Path
 import pytest
 
 pytest.register_assert_rewrite("delegation.programs", "delegation.support")
+# Borrowed before their own directories have registered them.
+pytest.register_assert_rewrite(
+    "mcp_protocol.support", "operations.support", "serve.support", "tools.support"
+)
 
 from operations.support import Jobs
 from tools.server import Server as Site
