@@ -15,15 +15,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Literal, Union
 
+from account import Account
 from sample import Sample, take_sample
 
 GIVE_UP_SECONDS = 1800
-SAMPLE_SECONDS = 0.02
+SAMPLE_SECONDS = {"peak": 0.02, "trend": 0.02, "slots": 0.5}
 
 Stream = Union[int, IO[bytes], None]
-
-# In the home directory, as by default: anywhere else, hiding it takes more sandbox rules.
-STATE = Path.home() / ".cache" / "dispatcher-bench"
 
 
 @dataclass(frozen=True)
@@ -34,6 +32,10 @@ class Contender:
     feed: list[str] | None = None
     # Programs that `command` starts in its turn.
     needs: list[str] = field(default_factory=list)
+    # Otherwise it prints bare results.
+    prints_outcomes: bool = False
+    # It puts `seconds` in its one result, so as to leave start-up out, and may add a `note`.
+    times_itself: bool = False
 
     def missing_programs(self) -> list[str]:
         return [name for name in (self.command[0], *self.needs) if not shutil.which(name)]
@@ -44,14 +46,11 @@ class Workload:
     title: str
     ours: Contender
     peers: list[Contender] = field(default_factory=list)
-    # Otherwise they print bare results.
-    peers_print_outcomes: bool = False
     tasks: int = 1
     rounds: int = 5
     # Sampling takes CPU from the contenders, so it is off unless memory is the question.
-    watch: Literal["peak", "trend"] | None = None
-    # The one task times itself, which leaves start-up out, and puts `seconds` in its result.
-    times_itself: bool = False
+    watch: Literal["peak", "trend", "slots"] | None = None
+    is_unprivileged: bool = False
     unit: Literal["ms", "µs"] = "ms"
 
 
@@ -59,6 +58,7 @@ class Workload:
 class Run:
     seconds: float
     samples: list[Sample]
+    note: str | None = None
 
 
 @dataclass
@@ -73,7 +73,9 @@ class RunError(Exception):
     """A run whose time means nothing, because it did not do the work."""
 
 
-def race(workload: Workload, rounds: int, directory: Path, scratch: Path) -> list[Standing]:
+def race(
+    workload: Workload, rounds: int, account: Account, directory: Path, scratch: Path
+) -> list[Standing]:
     """Return our standing, then that of each installed peer."""
     installed = [peer for peer in workload.peers if not peer.missing_programs()]
     standings = [Standing(contender, workload) for contender in (workload.ours, *installed)]
@@ -83,21 +85,24 @@ def race(workload: Workload, rounds: int, directory: Path, scratch: Path) -> lis
         for standing in standings[first:] + standings[:first]:
             if standing.failure is None:
                 try:
-                    standing.runs.append(run_once(standing.contender, workload, directory, scratch))
+                    run = run_once(standing.contender, workload, account, directory, scratch)
+                    standing.runs.append(run)
                 except (RunError, OSError) as error:
                     standing.failure = str(error)
     return standings
 
 
-def run_once(contender: Contender, workload: Workload, directory: Path, scratch: Path) -> Run:
+def run_once(
+    contender: Contender, workload: Workload, account: Account, directory: Path, scratch: Path
+) -> Run:
     # A resumable batch would find its work done by the round before.
-    shutil.rmtree(STATE, ignore_errors=True)
-    env = {**os.environ, "DISPATCHER_STATE_DIR": str(STATE)}
-    env.pop("DISPATCHER_CONFIG", None)
+    shutil.rmtree(account.state, ignore_errors=True)
+    env = account.environment()
 
     with ExitStack() as stack:
         stdout = stack.enter_context((scratch / "stdout").open("wb"))
         stderr = stack.enter_context((scratch / "stderr").open("wb"))
+        stack.enter_context(account.assumed())
 
         def start(command: list[str], source: Stream, sink: Stream) -> subprocess.Popen[bytes]:
             process = subprocess.Popen(
@@ -116,7 +121,7 @@ def run_once(contender: Contender, workload: Workload, directory: Path, scratch:
         if contender.feed:
             stdin = start(contender.feed, stdin, subprocess.PIPE).stdout
         process = start(contender.command, stdin, stdout)
-        samples = wait_for_exit(process.pid, is_watched=workload.watch is not None)
+        samples = wait_for_exit(process.pid, workload)
         seconds = time.perf_counter() - started
         code = process.wait()
 
@@ -124,13 +129,15 @@ def run_once(contender: Contender, workload: Workload, directory: Path, scratch:
     if code != 0 and complaint:
         raise RunError(f"exit {code}: {complaint.splitlines()[-1]}")
     lines = (scratch / "stdout").read_text(errors="replace").splitlines()
-    are_outcomes = contender is workload.ours or workload.peers_print_outcomes
-    check_results(lines, workload.tasks, are_outcomes=are_outcomes)
+    check_results(lines, workload.tasks, are_outcomes=contender.prints_outcomes)
     if code != 0:
         raise RunError(f"exit {code}")
-    if workload.times_itself:
+    if workload.watch == "slots" and not any(each.scripts == workload.tasks for each in samples):
+        raise RunError("the scripts were never seen running all at once")
+    if contender.times_itself:
         value = json.loads(lines[0])
-        seconds = (value["result"] if are_outcomes else value)["seconds"]
+        result = value["result"] if contender.prints_outcomes else value
+        return Run(result["seconds"], samples, result.get("note"))
     return Run(seconds, samples)
 
 
@@ -145,16 +152,18 @@ def killed_on_exit(process: subprocess.Popen[bytes]) -> Iterator[subprocess.Pope
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def wait_for_exit(pid: int, *, is_watched: bool) -> list[Sample]:
+def wait_for_exit(pid: int, workload: Workload) -> list[Sample]:
     # `Popen.wait` with a timeout polls, which would blur a run of two milliseconds.
     exited = os.pidfd_open(pid)
     deadline = time.monotonic() + GIVE_UP_SECONDS
+    interval = SAMPLE_SECONDS[workload.watch] if workload.watch else 1
+    slots = workload.tasks if workload.watch == "slots" else None
     samples = []
     try:
-        while not select.select([exited], [], [], SAMPLE_SECONDS if is_watched else 1)[0]:
+        while not select.select([exited], [], [], interval)[0]:
             if time.monotonic() > deadline:
                 raise RunError(f"still running after {GIVE_UP_SECONDS} s")
-            if is_watched and (sample := take_sample(pid)):
+            if workload.watch and (sample := take_sample(pid, slots)):
                 samples.append(sample)
     finally:
         os.close(exited)

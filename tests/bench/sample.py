@@ -10,6 +10,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+# What a sleeping script is called. Bash may replace itself with its last command.
+SCRIPT_NAMES = {"bash", "sleep"}
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -17,23 +20,58 @@ class Sample:
     # The dispatcher's children are its runners.
     child_peak_bytes: int
     descriptors: int | None
+    scripts: int = 0
+    # Of the dispatcher and all that it started, short of the scripts. 0 if that is not visible.
+    pss_bytes: int = 0
 
 
-def take_sample(pid: int) -> Sample | None:
-    """None if the process has just exited."""
+def take_sample(pid: int, slots: int | None) -> Sample | None:
+    """None if the process has just exited. PSS is slow to read, so it waits for full `slots`."""
     peak = peak_bytes(pid)
     if peak == 0:
         return None
-    return Sample(peak, max(map(peak_bytes, children(pid)), default=0), descriptors(pid))
+    child_peak = max(map(peak_bytes, children(pid)), default=0)
+    if slots is None:
+        return Sample(peak, child_peak, descriptors(pid))
+    own, scripts = split_tree(pid)
+    pss = pss_bytes(own) if scripts == slots else 0
+    return Sample(peak, child_peak, descriptors(pid), scripts, pss)
+
+
+def split_tree(root: int) -> tuple[list[int], int]:
+    """Return the processes above the scripts, and the number of scripts."""
+    own, scripts, pending = [], 0, [root]
+    while pending:
+        pid = pending.pop()
+        if read_if_alive(Path(f"/proc/{pid}/comm")).strip() in SCRIPT_NAMES:
+            scripts += 1
+        else:
+            own.append(pid)
+            pending += children(pid)
+    return own, scripts
+
+
+def pss_bytes(pids: list[int]) -> int:
+    try:
+        return sum(size(Path(f"/proc/{pid}/smaps_rollup"), "Pss") for pid in pids)
+    except PermissionError:
+        return 0
 
 
 def peak_bytes(pid: int) -> int:
-    match = re.search(r"VmHWM:\s*(\d+) kB", read_if_alive(Path(f"/proc/{pid}/status")))
+    return size(Path(f"/proc/{pid}/status"), "VmHWM")
+
+
+def size(path: Path, name: str) -> int:
+    match = re.search(rf"^{name}:\s*(\d+) kB", read_if_alive(path), re.MULTILINE)
     return int(match[1]) * 1024 if match else 0
 
 
 def children(pid: int) -> list[int]:
-    threads = Path(f"/proc/{pid}/task").iterdir()
+    try:
+        threads = list(Path(f"/proc/{pid}/task").iterdir())
+    except (FileNotFoundError, ProcessLookupError):
+        return []
     return [
         int(child) for thread in threads for child in read_if_alive(thread / "children").split()
     ]

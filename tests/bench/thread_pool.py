@@ -1,4 +1,7 @@
-"""A peer: the thread pool that a Python user would write. Usage: thread_pool.py JOBS LIST"""
+"""A peer: the thread pool that a Python user would write.
+
+Usage: thread_pool.py JOBS LIST INTERPRETER
+"""
 
 import subprocess
 import sys
@@ -7,7 +10,8 @@ from pathlib import Path
 
 
 def last_line(script: str) -> str:
-    done = subprocess.run(["bash", script], capture_output=True, text=True, timeout=30, check=True)
+    command = [sys.argv[3], script]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True)
     return done.stdout.splitlines()[-1]
 
 
