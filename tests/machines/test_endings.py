@@ -1,0 +1,107 @@
+"""However a batch ends here, its work ends there."""
+
+import os
+import signal
+
+import pytest
+from events import LINGER, column, finish, next_outcome
+from operations.support import CRITICAL, answers, echo, manifest, sh
+
+from .support import brief, counted, held, on, release, runs
+
+STUBBORN = counted(
+    "t",
+    f"trap '' TERM; setsid sleep {LINGER} & echo $! >child.pid; echo $$ >t.pid; wait",
+    grace="50ms",
+    timeout=LINGER,
+)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_cancels_the_work(dispatcher, fleet, host, number):
+    waiting = fleet.add("b")
+    tasks = manifest(dispatcher, STUBBORN, counted("next"))
+    process = dispatcher.start("batch", *on("a", "b"), "-j1", "--max-hosts=1", tasks)
+    work = [host.watch("t"), host.watch("child")]
+    process.send_signal(number)
+    assert column(finish(process), "status") == ["cancelled"] * 4
+    assert process.returncode == 128 + number
+    assert not any(each.alive() for each in work)
+    assert (runs(host), runs(waiting)) == (["t"], [])
+
+
+def test_ctrl_c_lets_a_task_clean_up_and_brings_back_its_output(dispatcher, host):
+    task = counted("t", f"trap 'echo [1]; exit' TERM; sleep {LINGER} & echo $$ >t.pid; wait")
+    words = [*on("a"), "--grace=20s", manifest(dispatcher, task)]
+    process = dispatcher.start("batch", *words, start_new_session=True)
+    host.watch("t")
+    # A terminal signals the whole group, which must not take ssh along.
+    os.killpg(process.pid, signal.SIGINT)
+    [outcome] = finish(process)
+    assert (outcome["status"], outcome["partial"]) == ("cancelled", [1])
+
+
+def test_ctrl_c_during_a_login(dispatcher, fleet):
+    listener = fleet.add_mute("mute")
+    process = dispatcher.start("run", *on("mute"), "--sh", "echo {}")
+    with listener.accept()[0] as connection, connection.makefile("rb") as said:
+        connection.settimeout(listener.gettimeout())
+        assert said.readline().startswith(b"SSH-")
+        process.send_signal(signal.SIGINT)
+        assert column(finish(process), "status") == ["cancelled"]
+        assert said.read() == b""
+
+
+def test_killing_this_side_ends_the_work(dispatcher, host):
+    process = dispatcher.start("batch", *on("a"), manifest(dispatcher, STUBBORN))
+    work = [host.watch("t"), host.watch("child")]
+    process.kill()
+    assert all(each.dies() for each in work)
+
+
+def test_a_cut_connection_ends_that_hosts_work_only(dispatcher, fleet):
+    a, b = map(fleet.add, "ab")
+    relay = fleet.relay(a)
+    tasks = manifest(dispatcher, answers("before"), held("t"), counted("after"))
+    process = dispatcher.start("batch", *on("a", "b"), "-j1", tasks)
+    lost, spared = a.watch("t"), b.watch("t")
+    assert next_outcome(process)["status"] == "ok"
+    relay.close()
+    running, queued = next_outcome(process), next_outcome(process)
+    assert brief([running, queued]) == [("a", "t", "unknown"), ("a", "after", "not_started")]
+    assert "connection was lost" in running["error"]
+    assert lost.dies() and spared.alive()
+    release(b)
+    assert column(finish(process), "status") == ["ok"] * 3
+    assert (process.returncode, runs(a)) == (3, ["t"])
+
+
+def test_killing_the_far_side_gives_unknown(dispatcher, host):
+    host.write(".bashrc", "echo $$ >far.pid")
+    process = dispatcher.start("batch", *on("a"), manifest(dispatcher, STUBBORN))
+    work = [host.watch("t"), host.watch("child")]
+    host.watch("far").kill()
+    assert column(finish(process), "status") == ["unknown"]
+    assert all(each.dies() for each in work)
+
+
+def test_fail_fast_reaches_other_hosts(dispatcher, fleet):
+    a, b = map(fleet.add, "ab")
+    task = held("t")
+    task["code"] += f"; {echo(CRITICAL)}"
+    process = dispatcher.start("batch", *on("a", "b"), "--fail-fast", manifest(dispatcher, task))
+    work = a.watch("t")
+    b.watch("t")
+    release(b)
+    outcomes = finish(process)
+    assert brief(outcomes) == [("a", "t", "cancelled"), ("b", "t", "ok")]
+    assert (process.returncode, work.alive()) == (2, False)
+    assert outcomes[0]["error"].endswith("b: t")
+
+
+def test_a_deadline_ends_tasks_and_logins(dispatcher, fleet, host):
+    fleet.add_mute("mute")
+    tasks = [sh("t", f"sleep {LINGER}")]
+    outcomes = dispatcher.batch(*on("a", "mute"), "--deadline=1s", tasks=tasks)
+    assert brief(outcomes) == [("a", "t", "cancelled"), ("mute", "t", "cancelled")]
+    assert all("deadline" in outcome["error"] for outcome in outcomes)
