@@ -9,7 +9,7 @@ use subagent_runner::protocol::Warmth;
 use subagent_runner::sandbox::{HeadStart, Policy};
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
-use crate::agent::{self, Snapshot};
+use crate::agent;
 use crate::attempt::{Attempt, Observation};
 use crate::plan::{Parent, Plan, Planner};
 use crate::pool::{Pool, Scratch, Slot};
@@ -28,7 +28,7 @@ struct Shared {
     planner: Arc<Planner>,
     pool: Arc<Pool>,
     servers: Servers,
-    agent_places: Semaphore,
+    agent_places: Arc<Semaphore>,
     /// Opened for the first log.
     state: OnceCell<State>,
 }
@@ -52,7 +52,8 @@ impl Dispatcher {
             Arc::new(Planner::new(policy, scratch.path().join("lib"), &config, &credential_files)?);
         let pool = Arc::new(Pool::new(config.runner.clone(), scratch, config.adopt_orphans)?);
         let servers = Servers::new(&config.mcp, &pool)?;
-        let agent_places = Semaphore::new(config.max_agents.clamp(1, Semaphore::MAX_PERMITS));
+        let agent_places =
+            Semaphore::new(config.max_agents.clamp(1, Semaphore::MAX_PERMITS)).into();
         Ok(Self(Arc::new(Shared {
             config,
             planner,
@@ -75,25 +76,56 @@ impl Dispatcher {
     }
 
     /// As [`Self::run`], but when `cancel` fires the task is stopped as at its timeout.
-    pub async fn run_until(&self, mut task: Task, cancel: &CancellationToken) -> Outcome {
-        let Some(alone) = task.cancel.take() else { return self.run_any(task, cancel).await };
-        let either = alone.child_token();
+    pub async fn run_until(&self, task: Task, cancel: &CancellationToken) -> Outcome {
+        self.run_after(async { Ok(()) }, task, cancel).await
+    }
+
+    /// `beginning` runs once the task has its host or its place among the model subagents.
+    pub(crate) async fn run_after(
+        &self,
+        beginning: impl Future<Output = Result<()>>,
+        mut task: Task,
+        cancel: &CancellationToken,
+    ) -> Outcome {
+        let alone = task.cancel.take();
+        let either = alone.as_ref().map(CancellationToken::child_token);
         let forwarding = async {
-            cancel.cancelled().await;
-            either.cancel();
+            if let Some(either) = &either {
+                cancel.cancelled().await;
+                either.cancel();
+            }
             std::future::pending().await
         };
         tokio::select! {
             biased;
             never = forwarding => never,
-            outcome = self.run_any(task, &either) => outcome,
+            outcome = self.queue_and_run(beginning, task, either.as_ref().unwrap_or(cancel)) => outcome,
         }
     }
 
-    async fn run_any(&self, mut task: Task, cancel: &CancellationToken) -> Outcome {
-        // Boxed, so that the future of a script stays small.
-        match (task.host.take(), &task.goal) {
-            (Some(host), _) => Box::pin(host.run(self, task, cancel)).await,
+    async fn queue_and_run(
+        &self,
+        beginning: impl Future<Output = Result<()>>,
+        mut task: Task,
+        cancel: &CancellationToken,
+    ) -> Outcome {
+        let machine = task.host.take();
+        // Here and below, what is boxed keeps the future of a script small.
+        let queueing = async {
+            match (&machine, &task.goal) {
+                (Some(machine), _) => Box::pin(machine.turn(self)).await,
+                (None, Some(_)) => agent::place(&task, &self.0.agent_places).await,
+                (None, None) => None,
+            }
+        };
+        let Some(_place) = cancel.run_until_cancelled(queueing).await else {
+            return Outcome::cancelled_before_start(&task.name());
+        };
+        if let Err(why) = beginning.await {
+            return Outcome::because(&task.name(), Status::NotStarted, why);
+        }
+        match (&machine, &task.goal) {
+            (Some(machine), _) => Box::pin(machine.run(self, task, cancel)).await,
             (None, Some(_)) => Box::pin(agent::run(self, task, cancel)).await,
             (None, None) => self.run_attempts(task, cancel).await,
         }
@@ -110,10 +142,6 @@ impl Dispatcher {
 
     pub(crate) fn config(&self) -> &Config {
         &self.0.config
-    }
-
-    pub(crate) fn agent_places(&self) -> &Semaphore {
-        &self.0.agent_places
     }
 
     pub(crate) async fn plan(&self, task: Task) -> Result<Plan> {
@@ -236,7 +264,10 @@ impl Dispatcher {
     ) -> Result<Option<(Outcome, Option<Log>)>> {
         let Shared { config, pool, .. } = &*self.0;
         let (origin, spare) = (task.origin.clone(), self.levels_below(&task));
-        let Some(room) = cancel.run_until_cancelled(self.room(origin.as_ref(), spare)).await else {
+        let Some(room) = cancel
+            .run_until_cancelled(self.room(origin.as_ref(), task.goal.is_some(), spare))
+            .await
+        else {
             return Ok(None);
         };
         let (_room, mut slot) = (room?, pool.take()?);
@@ -244,13 +275,9 @@ impl Dispatcher {
             let Some(plan) = cancel.run_until_cancelled(self.plan(task)).await.transpose()? else {
                 return Ok(None);
             };
-            let snapshot = Snapshot::before(&plan).await;
-            let seen = self.observe(&mut slot, &plan, cancel).await?;
-            if let Some(snapshot) = snapshot {
-                snapshot.record_changes(&plan).await;
-            }
+            let seen = agent::watch_writes(&plan, self.observe(&mut slot, &plan, cancel)).await?;
             let (mut outcome, streams) = verdict::judge(id, &plan, seen, config);
-            let transcript = plan.goal.as_ref().map(|goal| goal.amend(&mut outcome, &plan.mask));
+            let transcript = plan.desk.as_ref().map(|desk| desk.amend(&mut outcome, &plan.mask));
             let is_kept = config.keep_logs || outcome.status != Status::Ok || transcript.is_some();
             let is_json = plan.task.adapter.unwrap_or_default() == Adapter::Json;
             let log =
@@ -269,12 +296,11 @@ impl Dispatcher {
     fn levels_below(&self, task: &Task) -> u32 {
         let Config { max_depth, tools, .. } = &self.0.config;
         let spawns = max_depth.saturating_sub(task.origin.as_ref().map_or(0, Origin::depth));
-        let runs = task.goal.is_some()
-            || task.allow_tool.iter().any(|tool| tool.contains('*') || tool.contains("run"));
-        if task.allow_tool.is_empty() && !runs {
+        // One level for `run`, and one for a named tool.
+        if task.allow_tool.is_empty() && task.goal.is_none() {
             0
         } else {
-            spawns + u32::from(runs) + u32::from(!tools.is_empty())
+            spawns + 1 + u32::from(!tools.is_empty())
         }
     }
 
@@ -282,14 +308,16 @@ impl Dispatcher {
     async fn room<'a>(
         &'a self,
         origin: Option<&'a Origin>,
+        is_goal: bool,
         spare: u32,
     ) -> Result<[Option<SemaphorePermit<'a>>; 2]> {
         let Some(origin @ Origin { parent, .. }) = origin else {
             return Ok([None, Some(self.0.pool.room(spare).await?)]);
         };
-        // Only a task's own calls of named tools may all run at once.
-        let takes_turns = origin.is_bound() || origin.tool_depth() > 1;
-        let turn = if takes_turns { Some(parent.turns.acquire().await?) } else { None };
+        // A task's own calls of named tools may all run at once, and goals have their own queue.
+        let takes_turns = !is_goal && (origin.is_bound() || origin.tool_depth() > 1);
+        let turns = if origin.is_background { &parent.background_turns } else { &parent.turns };
+        let turn = if takes_turns { Some(turns.acquire().await?) } else { None };
         tokio::select! {
             biased;
             room = self.0.pool.room(spare) => Ok([turn, Some(room?)]),

@@ -73,7 +73,7 @@ pub use plan::Origin;
 pub use session::Service;
 use subagent_runner::lock;
 pub use subagent_runner::protocol::Limit;
-pub use task::{Adapter, Bytes, Language, NetGrant, Read, Role, Schema, Span, Task, With};
+pub use task::{Adapter, Bytes, Language, NetGrant, Read, Role, Schema, Site, Span, Task, With};
 pub use tokio_util::sync::CancellationToken;
 pub use tools::McpConfig;
 
@@ -86,7 +86,7 @@ pub fn become_runner_if_asked() {
         }
         Some(tools::files::NAME) => tools::files::serve().is_err(),
         Some(agent::process::NAME) => {
-            agent::process::serve().inspect_err(|why| eprintln!("error: {why:#}")).is_err()
+            agent::process::serve().inspect_err(|why| eprintln!("{why:#}")).is_err()
         }
         _ => return,
     };

@@ -138,7 +138,12 @@ impl Session {
     }
 
     /// Returns the job's name.
-    pub async fn start_job(self: Arc<Self>, items: Vec<Item>) -> Result<String> {
+    pub async fn start_job(self: Arc<Self>, mut items: Vec<Item>) -> Result<String> {
+        items
+            .iter_mut()
+            .flatten()
+            .flat_map(|task| &mut task.origin)
+            .for_each(|origin| origin.is_background = true);
         let cancel = self.cancel.child_token();
         let creating = async {
             Job::create(self.dispatcher.state().await?, &items, &View::default(), cancel.clone())

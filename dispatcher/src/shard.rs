@@ -6,8 +6,11 @@ use std::hash::{BuildHasher, RandomState};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
-use crate::{Outcome, Status};
+use crate::outcome::full_name;
+use crate::source::{Item, host_of, id_of};
+use crate::{Json, Outcome, Status};
 
 const MOST_SHARES: u32 = 1_000_000;
 /// Beyond this many, missing shares are counted and not named.
@@ -30,18 +33,30 @@ pub struct Heading {
     pub tasks: usize,
     /// How many all shares have together.
     pub total: usize,
+    /// A digest of those tasks in order, which tells one batch from another.
+    pub batch: u32,
 }
 
 impl Shard {
-    /// Whether the task at this position of the batch, from 0, is in the share.
-    pub fn holds(self, position: usize) -> bool {
-        position % self.count as usize + 1 == self.index as usize
-    }
-
-    /// The heading for this share of `total` tasks.
-    pub fn heading(self, total: usize) -> Heading {
-        let tasks = (total + 1).saturating_sub(self.index as usize).div_ceil(self.count as usize);
-        Heading { shard: self, tasks, total }
+    /// This share of a batch: every Nth task, from the Ith.
+    pub fn take(self, items: Vec<Item>) -> anyhow::Result<(Heading, Vec<Item>)> {
+        let (total, mut names, mut digest) = (items.len(), HashSet::new(), Sha256::new());
+        for item in &items {
+            let name = full_name(host_of(item).as_deref(), &id_of(item));
+            // Paths are left out, since they may differ from node to node.
+            let work =
+                item.as_ref().ok().map(|task| (&task.args, &task.code, &task.goal, &task.input));
+            digest.update(Json::of(&(&name, work)).as_str());
+            anyhow::ensure!(
+                !names.contains(&name),
+                "the id `{name}` is repeated, so shares could not be counted"
+            );
+            names.insert(name);
+        }
+        let batch = digest.finalize().first_chunk().map_or(0, |bytes| u32::from_be_bytes(*bytes));
+        let share: Vec<Item> =
+            items.into_iter().skip(self.index as usize - 1).step_by(self.count as usize).collect();
+        Ok((Heading { shard: self, tasks: share.len(), total, batch }, share))
     }
 }
 
@@ -86,7 +101,7 @@ impl TryFrom<String> for Shard {
 pub struct Roll {
     /// Each one's heading, and its tasks. One that ran twice counts once.
     shares: BTreeMap<Shard, (Option<Heading>, HashSet<u64>)>,
-    batches: HashSet<(u32, usize)>,
+    batches: HashSet<(u32, usize, u32)>,
     hasher: RandomState,
 }
 
@@ -94,7 +109,7 @@ impl Roll {
     /// Takes in the line that opens a share.
     pub fn open(&mut self, heading: Heading) {
         self.shares.entry(heading.shard).or_default().0 = Some(heading);
-        self.batches.insert((heading.shard.count, heading.total));
+        self.batches.insert((heading.shard.count, heading.total, heading.batch));
     }
 
     /// Counts an outcome toward its share, and takes that mark off it.

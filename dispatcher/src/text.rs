@@ -54,11 +54,17 @@ impl Read for Stdin {
 
 /// The numbered lines of stdin that are not blank, as they arrive.
 pub fn stdin_lines() -> mpsc::Receiver<(usize, io::Result<String>)> {
+    lines_as_they_come(Stdin)
+}
+
+pub(crate) fn lines_as_they_come(
+    stdin: impl Read + Send + 'static,
+) -> mpsc::Receiver<(usize, io::Result<String>)> {
     const READ_AHEAD: usize = 16;
     let (sender, receiver) = mpsc::channel(READ_AHEAD);
     // A read of stdin cannot be cancelled, so it must not be on a thread that the runtime awaits.
     std::thread::spawn(move || {
-        lines(io::BufReader::new(Stdin)).all(|line| sender.blocking_send(line).is_ok())
+        lines(io::BufReader::new(stdin)).all(|line| sender.blocking_send(line).is_ok())
     });
     receiver
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::sandbox::{Network, Refusal};
+use crate::sandbox::{Network, Refusal, Variant};
 
 /// The `argv[0]` that tells the binary to be a runner.
 pub const RUNNER_NAME: &str = "subagent-runner";
@@ -25,6 +25,8 @@ pub struct Setup {
 pub enum Command {
     /// Comes with stdin, stdout, stderr and, for a sandboxed task, its Landlock ruleset.
     Launch(Box<Launch>),
+    /// A task with this filter is coming, while its ruleset is still being built.
+    Expect(Variant),
     /// Ignored when the task has ended in the meantime.
     Stop(Stop),
     /// Answers [`Report::Exited`]: whatever is still running may be killed now.

@@ -125,7 +125,7 @@ pub fn is_visible() -> bool {
 }
 
 /// The processes of the task, each after its parent. `on_found` runs before each is read.
-pub(crate) fn descendants(mut on_found: impl FnMut(Pid)) -> Vec<Process> {
+pub(crate) fn task_processes(mut on_found: impl FnMut(Pid)) -> Vec<Process> {
     let mut found = Vec::new();
     let mut seen = std::collections::HashSet::new();
     let mut pending = task_roots();
@@ -148,7 +148,7 @@ pub(crate) fn descendants(mut on_found: impl FnMut(Pid)) -> Vec<Process> {
 }
 
 /// Whether the process or thread `id` is part of the task; `None` if there is no such id.
-pub(crate) fn is_descendant(id: Pid) -> Option<bool> {
+pub(crate) fn is_of_task(id: Pid) -> Option<bool> {
     let ancestry = std::iter::successors(Some(Process::read(id)?), |p| Process::read(p.parent));
     let is_root = |process: Process| {
         process.parent == getpid() && !lock(&SET_ASIDE).contains(&process.pid)
@@ -158,8 +158,8 @@ pub(crate) fn is_descendant(id: Pid) -> Option<bool> {
 }
 
 /// Asks every descendant to exit, waking those that are stopped.
-pub(crate) fn terminate_descendants() {
-    let processes = descendants(drop);
+pub(crate) fn terminate_task() {
+    let processes = task_processes(drop);
     let mut groups: Vec<Pid> = processes.iter().map(|process| process.group).collect();
     groups.sort_unstable();
     groups.dedup();

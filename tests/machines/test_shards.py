@@ -39,6 +39,7 @@ def test_each_task_is_in_exactly_one_share(dispatcher, count):
     shares = split(dispatcher, count, "abcdefg")
     for index, lines in enumerate(shares):
         heading, *outcomes = parse("".join(lines))
+        assert heading.pop("batch") > 0
         assert heading == {"shard": f"{index + 1}/{count}", "tasks": len(outcomes), "total": 7}
         assert column(outcomes, "id") == list("abcdefg"[index::count])
         assert all(outcome["shard"] == heading["shard"] for outcome in outcomes)

@@ -129,7 +129,15 @@ def test_its_secret_file_and_the_config_are_hidden_from_the_caller(dispatcher):
     assert (length, [error["code"] for error in refused]) == (len(DECOY), ["denied"] * 2)
 
 
-def test_a_caller_that_could_plant_its_code_does_not_get_its_secret(dispatcher):
+def test_a_caller_that_could_read_its_secret_through_a_write_grant_does_not_start(dispatcher):
     config = define(dispatcher, "echo 1", secret=[f"T={DECOY}"])
+    outcome = dispatcher.run(config, "--allow-write=.", "--sh", "cat tools.toml; echo {}")
+    assert outcome["status"] == "not_started"
+    assert "would expose the credentials" in outcome["error"]
+
+
+def test_a_caller_that_could_plant_its_code_does_not_get_its_secret(dispatcher):
+    dispatcher.env["T"] = DECOY
+    config = define(dispatcher, "echo 1", secret=["T"])
     assert call(dispatcher, "mine", {}, config) == 1
     assert "may write" in call(dispatcher, "mine", {}, config, "--allow-write=.")["message"]

@@ -10,7 +10,7 @@ from events import next_outcome, send
 from harness import PATIENCE, wait_for
 
 PYTHON = "/usr/bin/python3"
-SERVER = b"_subagent_server.py"
+SERVER = b"subagent-warm"
 IS_WARM = f"open('/proc/%d/cmdline' % os.getppid(), 'rb').read().count({SERVER})"
 # Under `machine`, a new file in /tmp changes the rules of a dispatcher whose state is below it, and
 # so makes the next task cold.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use subagent_runner::sandbox::SCRATCH_PREFIX;
+use subagent_runner::sandbox::Network;
 
 use crate::plan::Plan;
 use crate::tools::Answer;
@@ -26,13 +26,13 @@ pub struct Evidence {
     pub failed_calls: BTreeMap<String, u64>,
     /// Files whose contents a tool returned.
     pub files_read: BTreeSet<String>,
-    /// Files that were made, changed or removed, by a tool or by code.
+    /// Files that were made, changed or removed by a tool, or while its code ran.
     pub files_changed: BTreeSet<String>,
     /// URLs that the `http` tool requested.
     pub urls: BTreeSet<String>,
     /// How many tasks were spawned, at any depth.
     pub subagents: u64,
-    /// The lists above that lack entries.
+    /// The lists above that may lack entries.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub incomplete: BTreeSet<String>,
 }
@@ -44,19 +44,25 @@ enum List {
     Urls,
 }
 
+impl List {
+    fn name(self) -> &'static str {
+        ["files_read", "files_changed", "urls"][self as usize]
+    }
+}
+
 impl Evidence {
     fn add(&mut self, list: List, entry: &str) {
-        let (name, entries) = match list {
-            List::Read => ("files_read", &mut self.files_read),
-            List::Changed => ("files_changed", &mut self.files_changed),
-            List::Urls => ("urls", &mut self.urls),
+        let entries = match list {
+            List::Read => &mut self.files_read,
+            List::Changed => &mut self.files_changed,
+            List::Urls => &mut self.urls,
         };
         let (entry, bytes) =
             (text::one_line(entry, LONGEST_ENTRY), entries.iter().map(String::len));
         if entries.len() < MOST_ENTRIES && bytes.sum::<usize>() < MOST_LIST_BYTES {
             entries.insert(entry);
         } else if !entries.contains(&entry) {
-            self.incomplete.insert(name.into());
+            self.incomplete.insert(list.name().into());
         }
     }
 
@@ -93,7 +99,7 @@ impl Plan {
             crate::task::resolve_path(path.as_ref(), &self.cwd).canonicalize().ok()
         });
         let path = path.map(|path| path.to_string_lossy().into_owned());
-        path.filter(|path| !path.contains(SCRATCH_PREFIX)).inspect(|path| self.record(list, path));
+        path.inspect(|path| self.record(list, path));
     }
 
     pub(crate) fn record_url(&self, url: &str) {
@@ -102,9 +108,26 @@ impl Plan {
 
     pub(crate) fn record_changes(&self, files: &[impl AsRef<Path>], are_all: bool) {
         files.iter().for_each(|file| self.record(List::Changed, &file.as_ref().to_string_lossy()));
-        for ledger in self.task.ledger.iter().filter(|_| !are_all) {
-            ledger.record(|evidence| evidence.incomplete.extend(["files_changed".into()]));
+        if !are_all {
+            self.record_incomplete(List::Changed);
         }
+    }
+
+    /// Code reads and connects without a tool.
+    pub(super) fn record_unseen(&self) {
+        self.record_incomplete(List::Read);
+        if self.sandbox.is_none()
+            || crate::NetGrant::network(&self.task.allow_net) != Network::default()
+        {
+            self.record_incomplete(List::Urls);
+        }
+    }
+
+    fn record_incomplete(&self, list: List) {
+        self.task
+            .ledger
+            .iter()
+            .for_each(|ledger| ledger.record(|all| all.incomplete.extend([list.name().into()])));
     }
 
     /// A call is counted as it begins, so that one which is cut off is on record too.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
 use super::Evidence;
+use super::changes::Watches;
 use crate::{Limit, Outcome, Task, lock};
 
 /// What a model subagent used, with all that it delegated.
@@ -34,7 +35,8 @@ pub struct Ledger {
     usage: Mutex<Usage>,
     evidence: Mutex<Evidence>,
     /// Its own place among the subagents, which it lends to one child while it waits for that.
-    pub(super) place: Semaphore,
+    pub(super) place: Arc<Semaphore>,
+    pub(super) watches: Watches,
 }
 
 /// A budget that has run out, and its size.
@@ -60,25 +62,32 @@ impl Usage {
 }
 
 impl Ledger {
-    pub(super) fn open(task: &Task, above: Option<Arc<Self>>) -> Arc<Self> {
-        let (max_turns, max_tokens, (usage, evidence)) =
-            (task.max_turns(), task.max_tokens(), Default::default());
-        Arc::new(Self { above, max_turns, max_tokens, usage, evidence, place: Semaphore::new(1) })
+    /// Below the ledger of the subagent that `task` works for, if there is one.
+    pub(super) fn open(task: &Task) -> Arc<Self> {
+        let (above, max_turns, max_tokens) =
+            (task.ledger.clone(), task.max_turns(), task.max_tokens());
+        let (place, (usage, evidence, watches)) = (Semaphore::new(1).into(), Default::default());
+        Arc::new(Self { above, max_turns, max_tokens, usage, evidence, place, watches })
     }
 
     fn lineage(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |ledger| ledger.above.as_deref())
     }
 
-    /// Counts a turn that is about to be taken, if every budget has room for it.
-    pub(super) fn begin_turn(&self) -> Result<(), Overdraft> {
+    /// Counts a turn that is about to be taken, if every budget has room for it. Returns the
+    /// tokens that are left.
+    pub(super) fn begin_turn(&self) -> Result<u64, Overdraft> {
         // Always locked from child to parent, so siblings cannot both take the last turn.
         let mut all: Vec<_> = self.lineage().map(|ledger| (ledger, lock(&ledger.usage))).collect();
         all.iter().try_for_each(|(ledger, usage)| {
             ledger.check(usage.turns + 1, usage.tokens.saturating_add(1))
         })?;
         all.iter_mut().for_each(|(_, usage)| usage.turns += 1);
-        Ok(())
+        Ok(all
+            .iter()
+            .map(|(ledger, usage)| ledger.max_tokens - usage.tokens)
+            .min()
+            .unwrap_or(u64::MAX))
     }
 
     /// Counts what has been spent, even if that was too much.

@@ -8,55 +8,50 @@
 //! and it reaches the model and its tools by the calls that any script makes. So it never holds a
 //! key, and all that it does passes through the [`Ledger`], which it cannot write.
 
+mod brief;
 mod changes;
+mod desk;
 mod evidence;
-mod goal;
 mod ledger;
 mod model;
 pub mod process;
 mod programs;
+mod transcript;
 mod verify;
 
-pub use changes::Snapshot;
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+pub use changes::watch_writes;
+pub use desk::{Desk, Worker};
 pub use evidence::Evidence;
-pub use goal::Goal;
 pub use ledger::{Ledger, Usage};
 
 use crate::{CancellationToken, Dispatcher, Outcome, Status, Task};
 use verify::Verifier;
 
-/// Waits for a place among the subagents, runs the task, and adds what it used and did.
+/// Waits for one of `places`, or for that of the subagent which is waiting for this one.
+pub async fn place(task: &Task, places: &Arc<Semaphore>) -> Option<OwnedSemaphorePermit> {
+    let lent = task.ledger.as_ref().map_or(places, |above| &above.place);
+    tokio::select! {
+        biased;
+        place = Arc::clone(lent).acquire_owned(), if task.ledger.is_some() => place.ok(),
+        place = Arc::clone(places).acquire_owned() => place.ok(),
+    }
+}
+
+/// Runs the task, adds what it used and did, and has that verified.
 pub async fn run(dispatcher: &Dispatcher, task: Task, cancel: &CancellationToken) -> Outcome {
-    let (id, mut task) = (task.name(), task.with_goal_defaults());
-    let above = task.ledger.take();
-    let ledger = Ledger::open(&task, above.clone());
-    task.ledger = Some(ledger.clone());
-    // A named tool may have been called by a subagent that holds the last place.
-    let queues = task.origin.as_ref().is_none_or(|origin| origin.tool_depth() == 0);
-    let waiting = async {
-        let lent = async {
-            match &above {
-                Some(above) => above.place.acquire().await,
-                None => std::future::pending().await,
-            }
-        };
-        tokio::select! {
-            biased;
-            () = async {}, if !queues => None,
-            place = lent => place.ok(),
-            place = dispatcher.agent_places().acquire() => place.ok(),
-        }
-    };
-    let Some(place) = cancel.run_until_cancelled(waiting).await else {
-        return Outcome::cancelled_before_start(&id);
-    };
+    let mut task = task.with_goal_defaults();
     let verifier = match Verifier::prepare(dispatcher, &task).await {
         Ok(verifier) => verifier,
-        Err(why) => return Outcome::because(&id, Status::NotStarted, why),
+        Err(why) => return Outcome::because(&task.name(), Status::NotStarted, why),
     };
+    let ledger = Ledger::open(&task);
+    task.ledger = Some(Arc::clone(&ledger));
     let mut outcome = dispatcher.run_attempts(task, cancel).await;
-    drop(place);
-    if outcome.status != Status::NotStarted {
+    if outcome.status != Status::NotStarted || outcome.attempts > Some(1) {
         ledger.sign(&mut outcome);
     }
     match verifier {

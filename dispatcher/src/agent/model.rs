@@ -2,10 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use genai::adapter::AdapterKind;
 use genai::chat::{
-    CacheControl, ChatMessage, ChatOptions, ChatRequest, ChatResponse, StopReason, ToolCall,
+    CacheControl, ChatMessage, ChatOptions, ChatRequest, ChatResponse, MessageContent, StopReason,
+    ToolCall,
 };
 use genai::resolver::{AuthData, Endpoint};
 use genai::{ModelIden, ServiceTarget, webc};
@@ -28,6 +29,9 @@ const PROVIDERS: [(&str, AdapterKind, &[&str], &str); 4] = [
     ),
     ("ollama", AdapterKind::OpenAI, &[], "http://localhost:11434/v1/"),
 ];
+const LEAST_OUTPUT_LIMIT: u64 = 4096;
+/// For a server that does not count tokens.
+const BYTES_PER_TOKEN: usize = 4;
 const RETRIES: u32 = 4;
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 const LONGEST_DELAY: Duration = Duration::from_secs(5 * 60);
@@ -59,7 +63,7 @@ pub struct Reply {
 }
 
 /// The first of these variables that is set.
-pub fn key_from(variables: &[&str]) -> Option<String> {
+pub fn first_set(variables: &[&str]) -> Option<String> {
     let values = variables.iter().flat_map(std::env::var);
     values.map(|key| key.trim().to_owned()).find(|key| !key.is_empty())
 }
@@ -86,7 +90,7 @@ impl Model {
         let &(_, format, variables, usual) = found.context(
             "`model` is PROVIDER/NAME: openai, anthropic, gemini or ollama; for another server use openai/NAME and --base-url",
         )?;
-        let (usual, key) = (parse_url(usual)?, key_from(variables));
+        let (usual, key) = (parse_url(usual)?, first_set(variables));
         if let (None, None, [variable, ..]) = (&key, base_url, variables) {
             bail!("there is no key for {model}: set {variable}");
         }
@@ -99,7 +103,7 @@ impl Model {
         Ok(Self { iden: ModelIden::new(format, name), url, key })
     }
 
-    pub async fn ask(&self, mut request: ChatRequest) -> Result<Reply> {
+    pub async fn ask(&self, mut request: ChatRequest, tokens_left: u64) -> Result<Reply> {
         if self.iden.adapter_kind == AdapterKind::Anthropic
             && let Some(last) = request.messages.pop()
         {
@@ -111,14 +115,19 @@ impl Model {
         let options = ChatOptions::default()
             .with_capture_raw_body(true)
             .with_normalize_reasoning_content(true);
+        // A larger cap than the model's own would be refused.
+        let cap = (tokens_left < LEAST_OUTPUT_LIMIT).then_some(tokens_left as u32);
+        let options = ChatOptions { max_tokens: cap, ..options };
+        let sent = request.messages.iter().map(ChatMessage::size).sum::<usize>()
+            + request.system.as_ref().map_or(0, String::len);
         let mut retries = 0..RETRIES;
         loop {
             let asking = client.exec_chat(self.target(), request.clone(), Some(&options));
             let answer = tokio::time::timeout(REQUEST_PATIENCE, asking).await;
             let error = match answer.context("the model did not answer in 10 minutes")? {
-                Ok(response) => return Ok(read(response)),
+                Ok(response) => return Ok(read(response, sent)),
                 Err(genai::Error::ChatResponseGeneration { response_body, cause, .. }) => {
-                    return read_rejected(&response_body, &cause);
+                    return Ok(read(mend(*response_body, &cause, &self.iden)?, sent));
                 }
                 Err(error) => error,
             };
@@ -176,17 +185,19 @@ fn explain(error: genai::Error) -> anyhow::Error {
 fn complaint(body: &Value) -> Option<&str> {
     let places =
         ["/error/message", "/error", "/choices/0/message/refusal", "/promptFeedback/blockReason"];
-    places.iter().find_map(|place| body.pointer(place)?.as_str())
+    places.iter().find_map(|place| body.pointer(place)?.as_str().filter(|why| !why.is_empty()))
 }
 
-fn read(response: ChatResponse) -> Reply {
-    let count = |tokens: Option<i32>| tokens.unwrap_or(0).max(0) as u64;
+fn read(response: ChatResponse, sent_bytes: usize) -> Reply {
+    let count = |tokens: Option<i32>, bytes: usize| {
+        tokens.map_or(bytes / BYTES_PER_TOKEN, |tokens| tokens.max(0) as usize) as u64
+    };
     let (raw, used) = (response.captured_raw_body.clone().unwrap_or_default(), &response.usage);
-    let usage = Usage::of_tokens(
-        count(used.prompt_tokens),
-        count(used.completion_tokens),
-        raw["usage"]["cost"].as_f64(),
+    let (input, output) = (
+        count(used.prompt_tokens, sent_bytes),
+        count(used.completion_tokens, response.content.size()),
     );
+    let usage = Usage::of_tokens(input, output, raw["usage"]["cost"].as_f64());
     let text = response.texts().concat();
     let turn = match (&response.stop_reason, complaint(&raw)) {
         (_, Some(why)) => Err(anyhow!("the model refused: {why}")),
@@ -198,20 +209,21 @@ fn read(response: ChatResponse) -> Reply {
         (Some(StopReason::Other(why)), _) if !why.starts_with("eos") => {
             Err(anyhow!("the model stopped early ({why})"))
         }
-        _ => match response.into_assistant_message_for_tool_use() {
-            Some(calls) => Ok(Turn::Said(calls)),
-            None if text.trim().is_empty() => Err(anyhow!("the model gave an empty answer")),
-            None => Ok(Turn::Said(ChatMessage::assistant(&text))),
-        },
+        (Some(StopReason::ToolCall(_)), _) if response.tool_calls().is_empty() => Ok(Turn::Garbled),
+        _ => Ok(Turn::Said(
+            response
+                .into_assistant_message_for_tool_use()
+                .unwrap_or_else(|| ChatMessage::assistant(&text)),
+        )),
     };
     Reply { usage, text, turn }
 }
 
 /// The library rejects a whole reply in OpenAI's format if one call's arguments are not JSON.
-fn read_rejected(body: &Value, cause: &str) -> Result<Reply> {
-    let (choice, used) = (&body["choices"][0], &body["usage"]);
+fn mend(body: Value, cause: &str, model: &ModelIden) -> Result<ChatResponse> {
+    let choice = &body["choices"][0];
     let Some(calls) = choice["message"]["tool_calls"].as_array() else {
-        bail!("the model gave no answer: {}", complaint(body).unwrap_or(cause));
+        bail!("the model gave no answer: {}", complaint(&body).unwrap_or(cause));
     };
     let call = |(number, call): (usize, &Value)| {
         let written = &call["function"]["arguments"];
@@ -225,19 +237,16 @@ fn read_rejected(body: &Value, cause: &str) -> Result<Reply> {
             thought_signatures: None,
         }
     };
-    let calls = || {
-        ensure!(
-            choice["finish_reason"] != "length",
-            "the model's answer was cut off at its length limit"
-        );
-        Ok(Turn::Said(calls.iter().enumerate().map(call).collect::<Vec<_>>().into()))
-    };
-    let count = |name| used[name].as_u64().unwrap_or(0);
-    let usage =
-        Usage::of_tokens(count("prompt_tokens"), count("completion_tokens"), used["cost"].as_f64());
-    Ok(Reply {
-        usage,
-        text: choice["message"]["content"].as_str().unwrap_or_default().into(),
-        turn: calls(),
+    let mut content = MessageContent::from_tool_calls(calls.iter().enumerate().map(call).collect());
+    choice["message"]["content"].as_str().inspect(|text| content.prepend(text.to_string()));
+    Ok(ChatResponse {
+        content,
+        reasoning_content: None,
+        model_iden: model.clone(),
+        provider_model_iden: model.clone(),
+        stop_reason: choice["finish_reason"].as_str().map(|why| why.to_owned().into()),
+        usage: serde_json::from_value(body["usage"].clone()).unwrap_or_default(),
+        response_id: None,
+        captured_raw_body: Some(body),
     })
 }

@@ -89,7 +89,7 @@ impl<'a> Calls<'a> {
                 let caller = self.caller;
                 let params = params.unwrap_or_else(Json::empty_object);
                 // A subagent's turns have a budget of their own.
-                let is_free = caller.plan.goal.is_some()
+                let is_free = caller.plan.desk.is_some()
                     && (method.contains(':') || method == "tools" && self.count == 0);
                 let work = async move { caller.call(&method, params).await }.boxed();
                 if is_free {

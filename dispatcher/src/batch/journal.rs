@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Context;
 use futures_util::future::OptionFuture;
 use tokio::sync::watch;
 
+use crate::outcome::full_name;
 use crate::source::Item;
 use crate::state::{Digest, Job, Resume};
 use crate::{CancellationToken, Dispatcher, Outcome, Status, Task};
@@ -36,14 +37,12 @@ impl Journal {
                 Err(outcome) => *outcome,
                 Ok(task) => {
                     let (id, host) = (task.name(), task.host_name());
-                    let _turn =
-                        OptionFuture::from(task.host.as_ref().map(|host| host.turn())).await;
-                    let outcome = journal.run_on_record(index, task, digest, cancel).await;
-                    // Work that cannot be recorded could be lost or repeated, so it is not begun.
-                    let outcome = outcome.context("cannot record the task's start");
-                    let outcome = outcome
-                        .unwrap_or_else(|why| Outcome::because(&id, Status::NotStarted, why));
-                    Outcome { id, host, ..outcome }
+                    let name = full_name(host.as_deref(), &id);
+                    Outcome {
+                        id,
+                        host,
+                        ..journal.run_on_record(index, task, (digest, &name), cancel).await
+                    }
                 }
             };
             (index, outcome)
@@ -53,46 +52,46 @@ impl Journal {
     async fn run_on_record(
         &self,
         index: usize,
-        task: Task,
-        digest: Option<Digest>,
-        mut cancel: CancellationToken,
-    ) -> Result<Outcome> {
-        let resume = self.resume.as_deref().zip(digest);
-        let name = crate::outcome::full_name(task.host_name().as_deref(), &task.name());
+        mut task: Task,
+        (digest, name): (Option<Digest>, &str),
+        cancel: CancellationToken,
+    ) -> Outcome {
+        let (job, resume) = (self.job.as_deref(), self.resume.as_deref().zip(digest));
         if let Some((resume, digest)) = resume
-            && let Some(earlier) = resume.recall(digest, &name).await?
+            && let Some(earlier) =
+                resume.recall(digest, name).await.context("cannot read its record").transpose()
         {
-            return Ok(earlier);
+            return earlier.unwrap_or_else(|why| Outcome::because(name, Status::NotStarted, why));
         }
-        if let Some(job) = self.job.as_ref().filter(|_| !cancel.is_cancelled()) {
-            cancel = job.start(index, &cancel).await?;
-        }
-        let Some((resume, digest)) = resume.filter(|_| !cancel.is_cancelled()) else {
-            return Ok(self.run_followed(index, task, &cancel).await);
+        let cancel = job.map(|job| job.canceller(index, &cancel)).unwrap_or(cancel);
+        let following = job.map(|job| {
+            job.follow(index, task.progress.insert(watch::Sender::default()).subscribe())
+        });
+        let mut has_begun = false;
+        let recording = async {
+            if let Some(job) = job {
+                job.start(index).await?;
+            }
+            if let Some((resume, digest)) = resume {
+                resume.start(digest, name).await?;
+            }
+            has_begun = true;
+            anyhow::Ok(())
         };
-        resume.start(digest, &name).await?;
-        let mut outcome = self.run_followed(index, task, &cancel).await;
-        if let Err(why) = resume.finish(digest, &name, &outcome).await {
+        // Work that cannot be recorded could be lost or repeated, so it is not begun.
+        let beginning = async { recording.await.context("cannot record the task's start") };
+        let mut outcome = tokio::select! {
+            biased;
+            outcome = self.dispatcher.run_after(beginning, task, &cancel) => outcome,
+            Some(never) = OptionFuture::from(following) => match never {},
+        };
+        if let Some((resume, digest)) = resume.filter(|_| has_begun)
+            && let Err(why) = resume.finish(digest, name, &outcome).await
+        {
             outcome.hint.get_or_insert(format!(
                 "this outcome was not recorded, and will resume as unknown: {why}"
             ));
         }
-        Ok(outcome)
-    }
-
-    async fn run_followed(
-        &self,
-        index: usize,
-        mut task: Task,
-        cancel: &CancellationToken,
-    ) -> Outcome {
-        let following = self.job.as_ref().map(|job| {
-            job.follow(index, task.progress.insert(watch::Sender::default()).subscribe())
-        });
-        tokio::select! {
-            biased;
-            outcome = self.dispatcher.run_until(task, cancel) => outcome,
-            Some(never) = OptionFuture::from(following) => match never {},
-        }
+        outcome
     }
 }

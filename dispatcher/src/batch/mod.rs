@@ -3,6 +3,7 @@
 mod journal;
 mod reorder;
 
+use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -11,15 +12,17 @@ use anyhow::{Context, Result};
 use futures_util::future::FutureExt;
 use futures_util::stream::{Stream, StreamExt};
 use tokio::sync::mpsc;
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, unconstrained};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::outcome::full_name;
 use crate::source::Item;
 use crate::state::{Job, Resume};
 use crate::{CancellationToken, Dispatcher, Health, Outcome, Status};
 use journal::Journal;
 use reorder::Reorder;
 
+const MOST_QUEUED_GOALS: usize = 1000;
 const DEADLINE_PASSED: &str = "the batch's deadline passed";
 
 /// How a batch is run.
@@ -87,15 +90,27 @@ impl Batch {
         let (mut tasks, mut more) = (tasks.enumerate(), true);
         let (mut running, mut reorder) = (JoinSet::new(), Reorder::default());
         let (mut count, mut any_cancelled) = (0, false);
+        // Goals have a queue of their own, and hold up other tasks only if `jobs` is given.
+        let mut goals = HashSet::new();
         while more || !running.is_empty() {
             let (index, mut outcome) = tokio::select! {
                 biased;
                 Some(ended) = running.join_next() => ended.context("a task's supervisor failed")?,
-                item = tasks.next(), if more && running.len() < jobs => {
+                item = tasks.next(), if more && running.len() - goals.len() < jobs => {
                     more = item.is_some();
                     count += usize::from(more);
                     match item {
-                        Some((index, item)) => drop(running.spawn(journal.run(index, item, self.cancel.clone()))),
+                        Some((index, item)) => {
+                            let is_goal = item.as_ref().is_ok_and(|task| task.goal.is_some());
+                            goals.extend((is_goal && self.jobs.is_none() && goals.len() < MOST_QUEUED_GOALS).then_some(index));
+                            let queues = is_goal || item.as_ref().is_ok_and(|task| task.host.is_some());
+                            let mut run = journal.run(index, item, self.cancel.clone()).boxed();
+                            // Spawned tasks start in no fixed order, so it takes its place in the queue now.
+                            match queues.then(|| unconstrained(&mut run).now_or_never()).flatten() {
+                                Some(ended) => running.spawn(async { ended }),
+                                None => running.spawn(run),
+                            };
+                        }
                         // With tasks perhaps unread, the batch must not pass for complete.
                         None if cutter.reason.get().is_some_and(|why| why == DEADLINE_PASSED) && !any_cancelled && running.is_empty() => {
                             running.spawn(async move { (count, Outcome::new("stdin", Status::Cancelled)) });
@@ -105,11 +120,13 @@ impl Batch {
                     continue;
                 }
             };
+            goals.remove(&index);
             if outcome.status == Status::Cancelled {
                 any_cancelled = true;
                 outcome.error = cutter.reason.get().cloned().or(outcome.error);
             } else if self.fail_fast && outcome.health() != Health::Healthy {
-                cutter.cut_off(&format!("cut off after a problem in {}", outcome.id));
+                let name = full_name(outcome.host.as_deref(), &outcome.id);
+                cutter.cut_off(&format!("cut off after a problem in {name}"));
             }
             if let Some(job) = &self.job {
                 job.record(index, &outcome).await;

@@ -10,10 +10,12 @@ use subagent_dispatcher::remote::Hosts;
 use subagent_dispatcher::report::{Destination, View};
 use subagent_dispatcher::shard::Shard;
 use subagent_dispatcher::source::Defaults;
-use subagent_dispatcher::{Language, Span, Task};
+use subagent_dispatcher::{Language, Site, Span, Task};
 
 use super::examples;
 use super::setup::Setup;
+
+const LOCAL_ONLY: [&str; 3] = ["dry_run", "tool", "mcp_config"];
 
 /// Run scripts as sandboxed subagents, and get one line of JSON from each.
 #[derive(Parser)]
@@ -201,12 +203,12 @@ pub struct Machines {
     #[arg(
         long,
         value_name = "[USER@]NAME",
-        conflicts_with = "dry_run",
+        conflicts_with_all = LOCAL_ONLY,
         help_heading = "Many machines"
     )]
     host: Vec<String>,
     /// Run the tasks on each host in FILE, which has one on a line
-    #[arg(long, value_name = "FILE", conflicts_with = "dry_run", help_heading = "Many machines")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = LOCAL_ONLY, help_heading = "Many machines")]
     hosts: Option<PathBuf>,
     /// Hosts connected at once
     #[arg(long, value_name = "N", default_value = "16", help_heading = "Many machines")]
@@ -217,8 +219,12 @@ pub struct Machines {
 }
 
 impl Machines {
+    pub fn site(&self) -> Site {
+        if self.host.is_empty() && self.hosts.is_none() { Site::Here } else { Site::Elsewhere }
+    }
+
     pub fn hosts(&self) -> anyhow::Result<Option<Hosts>> {
-        if self.host.is_empty() && self.hosts.is_none() {
+        if self.site() == Site::Here {
             return Ok(None);
         }
         let mut hosts = Hosts::new(&self.host, self.hosts.as_deref(), self.max_hosts)?;
@@ -252,7 +258,7 @@ pub struct Output {
     #[command(flatten)]
     pub view: View,
     /// Also write all outcomes to a file, atomically; may repeat
-    #[arg(long = "output", value_name = "FORMAT=FILE", help_heading = "Output")]
+    #[arg(id = "output", long = "output", value_name = "FORMAT=FILE", help_heading = "Output")]
     pub files: Vec<Destination>,
 }
 
@@ -278,5 +284,13 @@ impl Run {
             }
             None => defaults.apply(Task { args: self.words.clone(), ..task }),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_definitions_are_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
     }
 }

@@ -4,7 +4,6 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use subagent_dispatcher::remote::far;
-use subagent_dispatcher::text;
 use tokio::sync::mpsc;
 
 use super::interrupt::Interrupt;
@@ -12,12 +11,10 @@ use super::interrupt::Interrupt;
 pub fn serve() -> Result<u8> {
     let runtime = super::runtime()?;
     let cancel = runtime.block_on(async { Interrupt::listen(true) })?.cancel;
-    io::stdout().write_all(far::greeting().as_bytes())?;
     let (outgoing, mut news) = mpsc::unbounded_channel();
-    let serving =
-        runtime.spawn(far::serve(super::config(), text::stdin_lines(), outgoing, cancel.clone()));
+    let serving = runtime.spawn(far::serve(super::config(), outgoing, cancel.clone()));
     while let Some(line) = news.blocking_recv() {
-        if super::print_line(&line).is_err() {
+        if io::stdout().write_all(line.as_bytes()).is_err() {
             cancel.cancel();
         }
     }

@@ -1,7 +1,7 @@
 //! `dispatcher serve` and `dispatcher mcp`, on stdin and stdout.
 
 use anyhow::{Context, Result};
-use subagent_dispatcher::{Dispatcher, Service, Task, mcp, serve, text};
+use subagent_dispatcher::{Dispatcher, Service, Site, Task, mcp, serve, text};
 use tokio::sync::mpsc;
 
 use super::args::Serve;
@@ -17,7 +17,7 @@ pub enum Protocol {
 }
 
 pub fn serve(args: &Serve, protocol: Protocol) -> Result<u8> {
-    let defaults = args.setup.defaults()?;
+    let defaults = args.setup.defaults(Site::Here)?;
     let mut config = args.setup.config(&defaults)?;
     if protocol == Protocol::Mcp {
         let cwd = defaults.apply(Task::default()).cwd.unwrap_or_else(|| ".".into());
@@ -34,20 +34,20 @@ pub fn serve(args: &Serve, protocol: Protocol) -> Result<u8> {
         cancel: cancel.clone(),
     };
 
-    let (outgoing, mut messages) = mpsc::channel(MESSAGES_QUEUED);
-    let own = dispatcher.clone();
-    let serving = runtime.spawn(async move {
-        if protocol == Protocol::JsonRpc {
-            return serve::serve(service, own, text::stdin_lines(), outgoing).await;
+    let serving = if protocol == Protocol::Mcp {
+        let (input, output) = runtime.block_on(async { rmcp::transport::io::stdio_pipes() });
+        runtime.spawn(mcp::serve(service, dispatcher.clone(), input, output))
+    } else {
+        let (outgoing, mut messages) = mpsc::channel(MESSAGES_QUEUED);
+        let serving =
+            runtime.spawn(serve::serve(service, dispatcher.clone(), text::stdin_lines(), outgoing));
+        while let Some(message) = messages.blocking_recv() {
+            if super::print_line(&message).is_err() {
+                cancel.cancel();
+            }
         }
-        let (input, output) = rmcp::transport::io::stdio_pipes();
-        mcp::serve(service, own, input, output).await
-    });
-    while let Some(message) = messages.blocking_recv() {
-        if super::print_line(&message).is_err() {
-            cancel.cancel();
-        }
-    }
+        serving
+    };
     let served = runtime.block_on(serving)?;
     runtime.block_on(dispatcher.close());
     runtime.shutdown_background();

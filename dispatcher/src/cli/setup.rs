@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use subagent_dispatcher::source::Defaults;
-use subagent_dispatcher::{Config, McpConfig, Span, Task};
+use subagent_dispatcher::{Config, McpConfig, Site, Span, Task};
 
 #[derive(Args)]
 #[command(about = None, long_about = None)]
@@ -65,7 +65,7 @@ impl Setup {
         );
         if let Some(file) = &self.mcp_config {
             config.mcp = McpConfig::read(file)?;
-            hidden.push((file.clone(), config.mcp.holds_credentials));
+            hidden.push((file.clone(), true));
         }
         for (file, has_credentials) in hidden {
             let list = if has_credentials {
@@ -78,8 +78,8 @@ impl Setup {
         Ok(config)
     }
 
-    pub fn defaults(&self) -> anyhow::Result<Defaults> {
+    pub fn defaults(&self, site: Site) -> anyhow::Result<Defaults> {
         let config = self.config.as_ref().filter(|config| !config.is_empty());
-        Defaults::new(self.task.clone(), config.map(AsRef::as_ref))
+        Defaults::new(self.task.clone(), config.map(AsRef::as_ref), site)
     }
 }

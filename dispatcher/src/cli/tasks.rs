@@ -1,19 +1,18 @@
 //! `dispatcher run`, `agent` and `batch`: a run is a batch of one.
 
-use std::future::ready;
 use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use subagent_dispatcher::remote::Hosts;
 use subagent_dispatcher::report::{Format, Report};
 use subagent_dispatcher::shard::Shard;
 use subagent_dispatcher::source::{Defaults, Item, Sources};
 use subagent_dispatcher::state::{Job, Lock, Resume, State};
-use subagent_dispatcher::{Batch, CancellationToken, Dispatcher, Health, Task, text};
+use subagent_dispatcher::{Batch, CancellationToken, Dispatcher, Health, Site, Task, text};
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
 
@@ -38,19 +37,19 @@ struct Work<'a> {
     count: Option<usize>,
     reads_stdin: bool,
     /// The name, and whether to retry unknown tasks.
-    resume: Option<(String, bool)>,
+    resume: Option<(&'a str, bool)>,
     hosts: Option<Hosts>,
     shard: Option<Shard>,
     default_format: Format,
 }
 
 pub fn run(args: &args::Run) -> Result<u8> {
-    let defaults = args.common.setup.defaults()?;
+    let defaults = args.common.setup.defaults(args.machines.site())?;
     execute_one(args.task(&defaults), defaults, &args.common, args.machines.hosts()?)
 }
 
 pub fn agent(args: &args::Agent) -> Result<u8> {
-    let defaults = args.common.setup.defaults()?;
+    let defaults = args.common.setup.defaults(Site::Here)?;
     let goal =
         if args.goal == "-" { text::read_all(text::Stdin, "stdin")? } else { args.goal.clone() };
     let task = defaults.apply(Task { id: args.id.clone(), goal: Some(goal), ..Task::default() });
@@ -78,7 +77,7 @@ fn execute_one(
 }
 
 pub fn batch(args: &args::Batch) -> Result<u8> {
-    let defaults = args.common.setup.defaults()?.with_args(args.args.clone());
+    let defaults = args.common.setup.defaults(args.machines.site())?.with_args(args.args.clone());
     let mut sources = Sources::open(&args.sources, defaults.clone())?;
     args.each.iter().try_for_each(|file| sources.each(file))?;
     sources.only(&args.only);
@@ -96,10 +95,7 @@ pub fn batch(args: &args::Batch) -> Result<u8> {
         count: sources.count(),
         reads_stdin: sources.reads_stdin(),
         tasks: Box::new(|cancel| sources.into_stream(cancel)),
-        resume: args.resume.as_ref().map(|name| {
-            // Shares may run side by side on one machine.
-            (args.shard.map_or(name.clone(), |shard| format!("{name} {shard}")), args.retry_unknown)
-        }),
+        resume: args.resume.as_deref().map(|name| (name, args.retry_unknown)),
         hosts: args.machines.hosts()?,
         shard: args.shard,
         default_format: super::format_for_many(),
@@ -110,8 +106,8 @@ fn execute(work: Work<'_>) -> Result<u8> {
     let options = work.options;
     let config = options.setup.config(&work.defaults)?;
     if options.dry_run {
-        let tasks = share((work.tasks)(CancellationToken::new()), work.shard);
-        return super::runtime()?.block_on(describe(&Dispatcher::new(config)?, tasks));
+        let tasks = (work.tasks)(CancellationToken::new());
+        return super::runtime()?.block_on(describe(&Dispatcher::new(config)?, tasks, work.shard));
     }
     let _lock =
         options.lock.as_ref().map(|name| Lock::take(&state_directory()?, name)).transpose()?;
@@ -141,29 +137,29 @@ fn supervise(
     batch.cancel = interrupt.cancel.child_token();
     let mut tasks = (work.tasks)(batch.cancel.clone());
 
-    if work.hosts.is_some() || work.shard.is_some() {
-        let items: Vec<Item> = runtime.block_on(tasks.collect());
-        let total = items.len() * work.hosts.as_ref().map_or(1, Hosts::count);
-        ensure!(total > 0, NO_TASKS);
-        (tasks, batch.jobs) = match work.hosts {
-            Some(hosts) => hosts.spread(items, batch.jobs),
-            None => (stream::iter(items).boxed(), batch.jobs),
-        };
-        let heading = work.shard.map(|shard| shard.heading(total));
-        heading.inspect(|heading| report.begin_share(heading));
-        (tasks, count) =
-            (share(tasks, work.shard), Some(heading.map_or(total, |heading| heading.tasks)));
+    if let Some(hosts) = work.hosts {
+        let items = runtime.block_on(all_of(tasks))?;
+        count = Some(items.len() * hosts.count());
+        (tasks, batch.jobs) = hosts.spread(items, batch.jobs);
+    }
+    if let Some(shard) = work.shard {
+        let (heading, share) = shard.take(runtime.block_on(all_of(tasks))?)?;
+        report.begin_share(&heading);
+        (count, tasks) = (Some(heading.tasks), stream::iter(share).boxed());
     }
     if launch.is_some() || work.resume.is_some() {
         let state = runtime.block_on(State::open(&state_directory()?))?;
-        if let Some((name, retry_unknown)) = &work.resume {
-            batch.resume =
-                Some(Arc::new(runtime.block_on(Resume::open(&state, name, *retry_unknown))?));
+        if let Some((name, retry_unknown)) = work.resume {
+            batch.resume = Some(Arc::new(runtime.block_on(Resume::open(
+                &state,
+                name,
+                work.shard,
+                retry_unknown,
+            ))?));
         }
         if let Some(launch) = launch {
             // Every task is on record before the caller goes on, so none can vanish with the job.
-            let items: Vec<Item> = runtime.block_on(tasks.collect());
-            ensure!(!items.is_empty(), NO_TASKS);
+            let items = runtime.block_on(all_of(tasks))?;
             let job =
                 runtime.block_on(Job::create(&state, &items, view, interrupt.cancel.clone()))?;
             print_line(&serde_json::json!({ "job": job.name() }))?;
@@ -196,12 +192,8 @@ fn supervise(
     Ok(exit_code)
 }
 
-fn share(tasks: Tasks, shard: Option<Shard>) -> Tasks {
-    let Some(shard) = shard else { return tasks };
-    tasks
-        .enumerate()
-        .filter_map(move |(position, item)| ready(shard.holds(position).then_some(item)))
-        .boxed()
+async fn all_of(tasks: Tasks) -> Result<Vec<Item>> {
+    Some(tasks.collect::<Vec<_>>().await).filter(|items| !items.is_empty()).context(NO_TASKS)
 }
 
 fn collect(
@@ -221,7 +213,10 @@ fn collect(
     report
 }
 
-async fn describe(dispatcher: &Dispatcher, mut tasks: Tasks) -> Result<u8> {
+async fn describe(dispatcher: &Dispatcher, mut tasks: Tasks, shard: Option<Shard>) -> Result<u8> {
+    if let Some(shard) = shard {
+        tasks = stream::iter(shard.take(all_of(tasks).await?)?.1).boxed();
+    }
     let mut worst = None;
     while let Some(item) = tasks.next().await {
         let described = item.and_then(|task| dispatcher.describe(task));

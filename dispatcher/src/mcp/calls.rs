@@ -52,7 +52,9 @@ pub async fn answer(
 
 /// Some models fill in every optional argument.
 fn without_blanks(mut arguments: JsonObject) -> JsonObject {
-    arguments.retain(|_, value| !value.is_null() && *value != "");
+    arguments.retain(|name, value| {
+        !(value.is_null() || *value == "" || name == "timeout" && *value == 0)
+    });
     arguments
 }
 
@@ -68,8 +70,8 @@ async fn run(
         Some(Value::Bool(background)) => background,
         Some(_) => bail!("`background` is true or false"),
     };
-    let tasks = match (tool, arguments.remove("tasks")) {
-        ("run", None) => vec![arguments.into()],
+    let tasks = match (tool, (tool == "delegate").then(|| arguments.remove("tasks")).flatten()) {
+        ("run", _) => vec![arguments.into()],
         ("delegate", Some(Value::Array(tasks)))
             if (1..=MOST_GOALS).contains(&tasks.len()) && arguments.is_empty() =>
         {

@@ -9,7 +9,7 @@ use super::Planner;
 use super::installation::Program;
 use super::programs::Lookup;
 use super::script::Invocation;
-use crate::agent::{self, Goal};
+use crate::agent::{self, Worker};
 use crate::tools::Granted;
 use crate::{Origin, Role, Task};
 
@@ -17,7 +17,7 @@ impl Planner {
     /// Our own executable as a subagent. Its files include those of the agent program that it runs.
     pub(super) fn invoke_subagent(
         &self,
-        goal: &mut Goal,
+        worker: &mut Worker,
         cwd: &Path,
         lookup: &Lookup,
     ) -> Result<Invocation> {
@@ -26,7 +26,7 @@ impl Planner {
             .canonicalize()
             .context("the dispatcher's executable has been replaced; restart it")?;
         let mut files = vec![own];
-        if let Some(access) = goal.program_mut() {
+        if let Worker::Program(access) = worker {
             let found = lookup.on_path(&access.path);
             access.path = found
                 .with_context(|| format!("{} was not found on PATH", access.path.display()))?;

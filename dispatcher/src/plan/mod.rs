@@ -1,6 +1,7 @@
 //! Resolving a task: everything that can be looked up or be wrong, before anything starts.
 
 mod environment;
+mod exposure;
 mod git;
 mod goal;
 mod installation;
@@ -28,7 +29,7 @@ use subagent_runner::protocol::{Confinement, Launch, Warmth};
 use subagent_runner::sandbox::{self, Access, Grants, Network, Policy, ReadBase};
 use subagent_runner::tmpdir;
 
-use crate::agent::Goal;
+use crate::agent::{Desk, Worker};
 use crate::mask::Mask;
 use crate::task::{is_abstract_socket, resolve_path};
 use crate::tools::{Catalogue, Granted, Host};
@@ -57,7 +58,8 @@ pub struct Plan {
     /// What marks a line of stdout as a call.
     pub rpc_key: String,
     pub sandbox: Option<Sandbox>,
-    pub goal: Option<Goal>,
+    /// For a task with a goal.
+    pub desk: Option<Desk>,
     /// `sys.path[0]`, for Python that may start warm.
     first_path: Option<PathBuf>,
 }
@@ -80,6 +82,8 @@ pub struct Planner {
     warm_server: OnceLock<Option<PathBuf>>,
     named_tools: BTreeMap<String, Task>,
     servers: Vec<String>,
+    /// For each MCP server, the places that its code can come from.
+    server_sources: BTreeMap<String, Vec<PathBuf>>,
     runner: PathBuf,
     max_depth: u32,
     credential_files: Vec<PathBuf>,
@@ -119,6 +123,7 @@ impl Planner {
             warm_server: OnceLock::new(),
             named_tools: config.tools.clone(),
             servers: config.mcp.names(),
+            server_sources: config.mcp.sources(),
             runner: config.runner.clone(),
             max_depth: config.max_depth,
             credential_files: credential_files
@@ -159,19 +164,21 @@ impl Planner {
         let mut environment = self.environment.with(task.env.iter().chain(&secrets));
         let origin = task.origin.clone();
         secrets.extend(origin.iter().flat_map(|origin| origin.parent.secrets.clone()));
-        let mut goal = task.goal.as_ref().map(|_| Goal::new(&task)).transpose()?;
-        secrets.extend(goal.iter().filter_map(|goal| Some(format!("key={}", goal.secret()?))));
+        let mut worker = task.goal.as_ref().map(|_| Worker::of(&task)).transpose()?;
+        secrets
+            .extend(worker.iter().filter_map(|worker| Some(format!("key={}", worker.secret()?))));
         let (mask, tools) = (self.secrets.mask(&secrets)?, self.tools(&task)?);
         let reach = origin.as_ref().and_then(|origin| origin.reach(&self.policy));
         // In `/proc`, what we can read says nothing of what the parent could.
         let may_read = |script: &Path| {
-            reach
-                .as_ref()
-                .is_none_or(|reach| reach.can_read(script) && !script.starts_with("/proc"))
+            reach.as_ref().is_none_or(|reach| {
+                reach.can_read(script) && !script.starts_with("/proc")
+                    || script.starts_with(&self.library)
+            })
         };
         let lookup = self.programs.lookup(&environment, &cwd);
-        let invocation = match &mut goal {
-            Some(goal) => self.invoke_subagent(goal, &cwd, &lookup)?,
+        let invocation = match &mut worker {
+            Some(worker) => self.invoke_subagent(worker, &cwd, &lookup)?,
             None => Invocation::of(&task, &cwd, &lookup, may_read)?,
         };
         let places: Vec<&Path> = invocation.script.as_deref().into_iter().chain([&*cwd]).collect();
@@ -181,6 +188,7 @@ impl Planner {
         }
         let writable = all_existing("allow_write", &task.allow_write, &cwd)?;
         let rpc_key = format!("{:016x}{:016x}", crate::random(), crate::random());
+        let desk = worker.map(|worker| Desk::new(worker, &mask));
         let mut plan = Plan {
             task,
             cwd,
@@ -192,7 +200,7 @@ impl Planner {
             tools,
             rpc_key,
             sandbox: None,
-            goal,
+            desk,
             first_path: None,
         };
         plan.first_path = warm::first_path(&plan, &lookup);
@@ -208,8 +216,8 @@ impl Planner {
         if !plan.tools.is_empty() {
             plan.environment.set("SUBAGENT_TOOLS", "1");
         }
-        if let Some(goal) = &plan.goal {
-            plan.task.input = Some(goal.brief(&plan.task, &plan.cwd, &plan.powers()));
+        if let Some(desk) = &plan.desk {
+            plan.task.input = Some(desk.brief(&plan));
         }
         Ok(plan)
     }
@@ -235,17 +243,7 @@ impl Planner {
         let landlock_abi =
             abi.clone().map_err(|why| anyhow!("{why}; --no-sandbox runs without it"))?;
 
-        let is_exposed = |file: &&PathBuf| {
-            plan.writable.iter().any(|root| file.starts_with(root) && *file != root)
-        };
-        let is_tool = task.origin.as_ref().is_some_and(|origin| !origin.is_bound());
-        if let Some(file) = self.credential_files.iter().find(is_exposed).filter(|_| !is_tool) {
-            bail!(
-                "`allow_write` would expose the credentials in {}; move that file",
-                file.display()
-            );
-        }
-
+        self.check_writes(plan)?;
         let lookup = self.programs.lookup(environment, cwd);
         let mut implied = lookup.surroundings().to_vec();
         implied.extend(invocation.needs());
@@ -274,10 +272,10 @@ impl Planner {
             None => grants,
         };
         let mut network = NetGrant::network(&task.allow_net);
-        if let Some(goal) = &plan.goal {
+        if let Some(desk) = &plan.desk {
             // The subagent's own programs and its model are its owner's choice, and no parent's.
             grants.implied.extend(invocation.needs());
-            if let (Some(program), Network::Only(hosts)) = (goal.program(), &mut network) {
+            if let (Some(program), Network::Only(hosts)) = (desk.program(), &mut network) {
                 hosts.push(program.host()?);
             }
         }
@@ -293,14 +291,14 @@ impl Plan {
     }
 
     /// What this task, and those that it descends from, may write.
-    fn writable_by_lineage(&self) -> impl Iterator<Item = &PathBuf> {
+    pub fn writable_by_lineage(&self) -> impl Iterator<Item = &PathBuf> {
         let above = self.task.origin.iter().flat_map(|origin| &origin.parent.writable_by_lineage);
         self.writable.iter().chain(above)
     }
 
     /// Whether its stdin stays open for replies.
     pub fn makes_calls(&self) -> bool {
-        !self.tools.is_empty() || self.goal.is_some()
+        !self.tools.is_empty() || self.desk.is_some()
     }
 
     pub fn may_start_warm(&self) -> bool {

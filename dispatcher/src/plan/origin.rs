@@ -22,6 +22,7 @@ pub enum Route {
 pub struct Origin {
     pub(crate) parent: Arc<Parent>,
     pub(super) route: Route,
+    pub(crate) is_background: bool,
     /// Whether it asked to read less than its parent does.
     pub(super) narrows_reading: bool,
     /// What its parent could pass on when it arrived.
@@ -30,7 +31,13 @@ pub struct Origin {
 
 impl Origin {
     pub(crate) fn tool_of(parent: Arc<Parent>) -> Self {
-        Self { parent, route: Route::Tool, narrows_reading: false, tools: Granted::default() }
+        Self {
+            parent,
+            route: Route::Tool,
+            is_background: false,
+            narrows_reading: false,
+            tools: Granted::default(),
+        }
     }
 
     /// Whether it can only narrow what its parent has.

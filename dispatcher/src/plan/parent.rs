@@ -15,10 +15,11 @@ use tokio::sync::Semaphore;
 use super::{Origin, Plan, Powers, Route};
 use crate::task::{GOAL_TIMEOUT, GOAL_TOOLS, resolve_path};
 use crate::tools::{Granted, Host};
-use crate::{Json, NetGrant, Outcome, Read, Span, Status, Task};
+use crate::{Json, NetGrant, Outcome, Read, Role, Span, Status, Task};
 
 /// How many tasks one task may have spawned at once. Others wait their turn.
 const FAN_OUT: usize = 16;
+const LONGEST_ID: usize = 4096;
 
 #[derive(Debug)]
 pub struct Parent {
@@ -31,12 +32,16 @@ pub struct Parent {
     tools: Granted,
     /// Its secrets, which its children are not given, and which their logs must not hold either.
     pub(super) secrets: Vec<String>,
+    /// The variables that were set by somebody who may grant anything.
+    owners_env: Vec<String>,
     pub(super) writable_by_lineage: Vec<PathBuf>,
     pub(super) host: Option<Arc<Host>>,
     pub(super) depth: u32,
     pub(super) tool_depth: u32,
     pub powers: Powers,
     pub turns: Semaphore,
+    /// Jobs have their own, so that they cannot keep the parent's next request waiting.
+    pub background_turns: Semaphore,
     /// Room in the pool that the parent holds for one child, so that they cannot deadlock.
     pub spare: Semaphore,
 }
@@ -122,6 +127,14 @@ impl Parent {
             secrets: plan.secrets.clone(),
             writable_by_lineage: plan.writable_by_lineage().cloned().collect(),
             host,
+            owners_env: plan
+                .task
+                .origin
+                .as_ref()
+                .filter(|origin| origin.is_bound())
+                .map_or(&plan.task.env, |origin| &origin.parent.owners_env)
+                .clone(),
+            background_turns: Semaphore::new(at_once.min(Semaphore::MAX_PERMITS)),
             powers: plan.powers(),
             depth: 0,
             tool_depth: 0,
@@ -142,7 +155,12 @@ impl Parent {
         match route {
             // With these a goal can do only what its host could do by sending more tasks.
             Route::Served if child.goal.is_some() => {
-                tools.names.extend(GOAL_TOOLS.into_iter().chain(["spawn"]).map(String::from));
+                let (has_none, delegates) =
+                    (self.tools.is_empty(), self.task.role == Some(Role::Orchestrator));
+                let usual = GOAL_TOOLS.into_iter().filter(|_| has_none);
+                tools.names.extend(
+                    usual.chain((has_none || delegates).then_some("spawn")).map(String::from),
+                );
             }
             Route::Run => tools.names.retain(|tool| tool != "run" && tool != "spawn"),
             _ => {}
@@ -212,16 +230,20 @@ impl Parent {
             && asked.base_url.as_ref().is_none_or(|url| Some(url) == self.task.base_url.as_ref())
             && asked.with.is_none_or(|with| Some(with) == self.task.with);
         ensure!(is_same, "`model`, `base_url` and `with` are for the caller's owner to choose");
-        // A variable could send an agent program's key somewhere else.
-        let holds_key = asked.goal.is_some() && self.task.with.is_some();
-        ensure!(
-            !holds_key || asked.env.is_empty() && asked.secret.is_empty(),
-            "a goal for an agent program takes no `env` or `secret`"
-        );
-        ensure!(
-            asked.verify.is_none() || self.task.verify.is_none(),
-            "`verify` is set by the caller's owner"
-        );
+        if asked.goal.is_some() {
+            // A variable could choose the program that gets a key, or the verifier's own modules.
+            ensure!(
+                asked.env.is_empty() && asked.secret.is_empty(),
+                "a goal takes no `env` or `secret` from its caller"
+            );
+            inherited.env.clone_from(&self.owners_env);
+            let moves = asked.cwd.is_some() && asked.cwd != inherited.cwd;
+            ensure!(
+                self.task.verify.is_none() || asked.verify.is_none() && !moves,
+                "`verify` is set by the caller's owner, and with it `cwd`"
+            );
+        }
+        ensure!(asked.id.as_ref().is_none_or(|id| id.len() <= LONGEST_ID), "`id` is too long");
 
         let narrows_reading = is_given("allow_read")
             || asked.read.is_some_and(|read| read != self.task.read.unwrap_or_default());
@@ -232,6 +254,7 @@ impl Parent {
         child.origin = Some(Origin {
             parent: Arc::clone(self),
             route,
+            is_background: false,
             narrows_reading,
             tools: self.tools_for(&child, route),
         });
@@ -271,6 +294,7 @@ impl Parent {
             ("max_output", child.max_output() > parent.max_output()),
             ("max_result", child.max_result() > parent.max_result()),
             ("max_calls", child.max_calls() > parent.max_calls()),
+            ("role", parent.role == Some(Role::Leaf) && child.role == Some(Role::Orchestrator)),
             ("max_turns", child.max_turns() > parent.max_turns()),
             ("max_tokens", child.max_tokens() > parent.max_tokens()),
             (

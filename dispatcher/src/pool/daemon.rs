@@ -2,7 +2,7 @@
 //! limits, but it has a runner, so that all of it ends with the dispatcher, however that ends.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -22,7 +22,7 @@ use crate::plan::{c_string, on_path};
 const GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
-pub struct Invocation {
+pub struct CommandLine {
     /// The program, by name or path, and then its arguments.
     pub words: Vec<OsString>,
     /// Added to the dispatcher's own environment.
@@ -44,16 +44,18 @@ pub struct Daemon {
     death: watch::Receiver<Option<Death>>,
 }
 
-impl Invocation {
+impl CommandLine {
+    pub fn program(&self) -> Result<PathBuf> {
+        let path = self.env.get(OsStr::new("PATH")).cloned().or_else(|| std::env::var_os("PATH"));
+        on_path(self.words[0].as_ref(), &path.unwrap_or_default(), &self.cwd)
+            .with_context(|| format!("{} was not found", self.words[0].display()))
+    }
+
     fn launch(&self) -> Result<Launch> {
         let env: BTreeMap<_, _> = std::env::vars_os().chain(self.env.clone()).collect();
-        let path = env.get(&OsString::from("PATH")).cloned().unwrap_or_default();
-        let program = on_path(self.words[0].as_ref(), &path, &self.cwd);
-        let program =
-            program.with_context(|| format!("{} was not found", self.words[0].display()))?;
         let entries = env.into_iter().map(|(name, value)| [name, value].join(&OsString::from("=")));
         Ok(Launch {
-            program: c_string(program)?,
+            program: c_string(self.program()?)?,
             args: self.words.iter().map(c_string).collect::<Result<_>>()?,
             env: entries.map(c_string).collect::<Result<_>>()?,
             cwd: c_string(&self.cwd)?,
@@ -67,7 +69,7 @@ impl Invocation {
 
 impl Pool {
     /// Returns the daemon, its stdout and its stdin.
-    pub async fn start_daemon(&self, what: &Invocation) -> Result<(Daemon, Receiver, Sender)> {
+    pub async fn start_daemon(&self, what: &CommandLine) -> Result<(Daemon, Receiver, Sender)> {
         let (launch, mut slot) = (what.launch()?, self.start_slot()?);
         let (stdin, stdout, stderr) = (std::io::pipe()?, std::io::pipe()?, std::io::pipe()?);
         slot.launch(launch, [stdin.0.as_fd(), stdout.1.as_fd(), stderr.1.as_fd()]).await?;

@@ -21,7 +21,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::{CancellationToken, lock};
 pub use channel::Channel;
-pub use daemon::{Daemon, Death, Invocation};
+pub use daemon::{CommandLine, Daemon, Death};
 use orphans::Orphans;
 pub use scratch::Scratch;
 pub use slot::Slot;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use nix::unistd::Pid;
 use subagent_runner::protocol::{Command, Launch, RUNNER_NAME, Report, Setup};
-use subagent_runner::sandbox::{Access, Network, Rules};
+use subagent_runner::sandbox::{Access, Network, Rules, Variant};
 use subagent_runner::tmpdir;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -114,6 +114,12 @@ impl Slot {
 
         if let Some(Sandbox { landlock_abi, access, network, .. }) = &plan.sandbox {
             let open = *network == Network::Open;
+            if self.is_new() {
+                self.tell(&Command::Expect(Variant {
+                    landlock_abi: *landlock_abi,
+                    open_network: open,
+                }));
+            }
             if !self.ruleset.as_ref().is_some_and(|kept| (&kept.0, kept.1) == (access, open)) {
                 let ruleset = access.ruleset(*landlock_abi, open, &self.directory, library);
                 self.ruleset =

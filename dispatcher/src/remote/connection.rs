@@ -6,19 +6,17 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use futures_util::StreamExt;
 use subagent_runner::protocol::Exit;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
-use tokio::time::{Instant, timeout};
-use tokio_util::codec::{FramedRead, LinesCodec};
+use tokio::time::timeout;
 
-use super::message::{GREETING, News, Order, PULSE, SILENCE, VERSION};
+use super::message::{GREETING, News, Order, PULSE, SILENCE, Settings, VERSION, line};
 use super::parcel::Parcel;
-use crate::pool::{Daemon, Death, Invocation};
+use crate::pool::{CommandLine, Daemon, Death};
 use crate::state::Log;
-use crate::{CancellationToken, Config, Dispatcher, Json, Outcome, Status, Task, lock, text};
+use crate::{CancellationToken, Dispatcher, Outcome, Status, Task, lock, text};
 
 /// `pip` and `cargo` install where a shell that ssh starts seldom looks. The login shell may be any.
 const USUAL_COMMAND: &str =
@@ -26,8 +24,6 @@ const USUAL_COMMAND: &str =
 const LOGIN_PATIENCE: Duration = Duration::from_secs(60);
 const MOST_BANNER_BYTES: u64 = 1 << 20;
 const LONGEST_LINE: usize = 4 * text::MOST_INPUT_BYTES as usize;
-
-type Lines = FramedRead<tokio::io::BufReader<Receiver>, LinesCodec>;
 
 /// Dropping it closes the far side's stdin, which ends it.
 pub struct Connection {
@@ -43,6 +39,21 @@ struct Out {
     is_lost: bool,
 }
 
+impl Out {
+    /// Something that the login shell started may print too, even into the middle of a line.
+    fn hear(&mut self, line: &[u8]) {
+        match serde_json::from_slice(line) {
+            Ok(News::Ended(number, outcome, log)) => {
+                self.tasks.remove(&number).map(|task| task.send((*outcome, log)).is_ok());
+            }
+            Ok(News::Pulse(last, running)) => {
+                self.tasks.retain(|number, _| *number > last || running.contains(number))
+            }
+            Err(_) => {}
+        }
+    }
+}
+
 impl Connection {
     pub async fn open(
         dispatcher: &Dispatcher,
@@ -51,15 +62,20 @@ impl Connection {
         place: OwnedSemaphorePermit,
     ) -> Result<Self> {
         let command = match binary {
-            Some(binary) => format!("{} remote", shlex::try_quote(binary)?),
+            Some(binary) => {
+                // The command starts in the home directory.
+                let path =
+                    binary.strip_prefix("~/").map_or(binary.into(), |rest| format!("./{rest}"));
+                format!("{} remote", shlex::try_quote(&path)?)
+            }
             None => USUAL_COMMAND.to_owned(),
         };
         // A master that this ssh started would end with it, and take the user's other sessions along.
         let words =
             ["ssh", "-T", "-o", "ControlMaster=no", "--", host, &command].map(Into::into).into();
-        let ssh = Invocation { words, env: Default::default(), cwd: std::env::current_dir()? };
+        let ssh = CommandLine { words, env: Default::default(), cwd: std::env::current_dir()? };
         let (daemon, stdout, stdin) = dispatcher.pool().start_daemon(&ssh).await?;
-        let mut stdout = tokio::io::BufReader::new(stdout);
+        let mut stdout = BufReader::new(stdout);
         let Some(version) = timeout(LOGIN_PATIENCE, greeting(&mut stdout))
             .await
             .context("the host did not answer")?
@@ -70,14 +86,9 @@ impl Connection {
         ensure!(version == VERSION, "the host has dispatcher {version}; {}", how_to_install());
 
         let (orders, queued) = mpsc::unbounded_channel();
-        let Config { error_chars, stats, keep_logs, max_depth, keep_warm, .. } =
-            *dispatcher.config();
-        orders.send(Order::Settings { error_chars, stats, keep_logs, max_depth, keep_warm }).ok();
-        let (out, lines) = (
-            Arc::default(),
-            FramedRead::new(stdout, LinesCodec::new_with_max_length(LONGEST_LINE)),
-        );
-        tokio::spawn(carry(queued, stdin, lines, Arc::clone(&out), (daemon, place)));
+        orders.send(Order::Begin(Settings::of(dispatcher.config()))).ok();
+        let out = Arc::default();
+        tokio::spawn(carry(queued, stdin, stdout, Arc::clone(&out), (daemon, place)));
         Ok(Self { orders, out })
     }
 
@@ -121,8 +132,7 @@ impl Connection {
 }
 
 /// The far side's version. `None` if the output ends without it.
-async fn greeting(stdout: &mut tokio::io::BufReader<Receiver>) -> Option<String> {
-    use tokio::io::{AsyncBufReadExt, AsyncReadExt};
+async fn greeting(stdout: &mut BufReader<Receiver>) -> Option<String> {
     let mut lines = stdout.take(MOST_BANNER_BYTES).split(b'\n');
     loop {
         if let Some(version) = lines.next_segment().await.ok()??.strip_prefix(GREETING.as_bytes()) {
@@ -159,28 +169,28 @@ fn explain(Death { exit, cause }: Death) -> anyhow::Error {
 async fn carry(
     mut orders: mpsc::UnboundedReceiver<Order>,
     mut stdin: Sender,
-    mut lines: Lines,
+    mut stdout: BufReader<Receiver>,
     out: Arc<Mutex<Out>>,
     (daemon, _place): (Daemon, OwnedSemaphorePermit),
 ) {
     let sending = async move {
         while let Some(order) = timeout(PULSE, orders.recv()).await.unwrap_or(Some(Order::Pulse)) {
-            if stdin.write_all(format!("{}\n", Json::of(&order).as_str()).as_bytes()).await.is_err()
-            {
+            if stdin.write_all(line(&order).as_bytes()).await.is_err() {
                 // What the far side has already said is still read.
                 return std::future::pending().await;
             }
         }
     };
     let receiving = async {
-        let mut heard = Instant::now();
-        while let Ok(Some(Ok(line))) = tokio::time::timeout_at(heard + SILENCE, lines.next()).await
+        let mut line = Vec::new();
+        while let Ok(Ok(bytes @ [_, ..])) = timeout(SILENCE, stdout.fill_buf()).await
+            && line.len() < LONGEST_LINE
         {
-            // Something that the login shell started may print too.
-            let Ok(news) = serde_json::from_str(&line) else { continue };
-            heard = Instant::now();
-            if let News::Ended(number, outcome, log) = news {
-                lock(&out).tasks.remove(&number).map(|task| task.send((*outcome, log)).is_ok());
+            let length = memchr::memchr(b'\n', bytes).map_or(bytes.len(), |end| end + 1);
+            line.extend_from_slice(&bytes[..length]);
+            stdout.consume(length);
+            if line.ends_with(b"\n") {
+                lock(&out).hear(&std::mem::take(&mut line));
             }
         }
     };

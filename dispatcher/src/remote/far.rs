@@ -2,43 +2,48 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, anyhow, bail};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, interval, sleep_until};
+use tokio::time::{Instant, interval};
 
-use super::message::{GREETING, News, Order, PULSE, SILENCE, VERSION};
-use crate::{CancellationToken, Config, Dispatcher, Json, Outcome, Status, Task};
+use super::message::{GREETING, News, Order, PULSE, SILENCE, VERSION, line};
+use crate::{CancellationToken, Config, Dispatcher, Outcome, Status, Task, text};
 
-/// What to print first. It begins a line of its own, whatever a login shell has printed.
-pub fn greeting() -> String {
-    format!("\n{GREETING}{VERSION}\n")
+/// Stdin, which notes that bytes have come: a long line can take a while.
+struct Input(Arc<AtomicBool>);
+
+impl io::Read for Input {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        text::Stdin.read(into).inspect(|_| self.0.store(true, Ordering::Relaxed))
+    }
 }
 
-/// Runs the tasks that arrive on `lines`, until those end or fall silent. Then it stops them all.
+/// Runs the tasks that arrive on stdin, until that ends or falls silent. Then it stops them all.
+/// `outgoing` gets the text for stdout.
 pub async fn serve(
     config: Config,
-    mut lines: mpsc::Receiver<(usize, io::Result<String>)>,
-    outgoing: mpsc::UnboundedSender<Json>,
+    outgoing: mpsc::UnboundedSender<String>,
     cancel: CancellationToken,
 ) -> Result<()> {
+    outgoing.send(format!("\n{GREETING}{VERSION}\n"))?;
+    let has_heard = Arc::new(AtomicBool::new(false));
+    let mut lines = text::lines_as_they_come(Input(Arc::clone(&has_heard)));
     let parse =
         |(_, line): (usize, io::Result<String>)| anyhow::Ok(serde_json::from_str::<Order>(&line?)?);
     let first = cancel.run_until_cancelled(tokio::time::timeout(SILENCE, lines.recv())).await;
-    let first =
-        first.and_then(Result::ok).flatten().context("this command is for `--host` to run")?;
-    let Order::Settings { error_chars, stats, keep_logs, max_depth, keep_warm } = parse(first)?
-    else {
-        bail!("no settings")
+    let Some(Ok(Order::Begin(settings))) = first.and_then(Result::ok).flatten().map(parse) else {
+        bail!("this command is for `--host` to run");
     };
     // If it cannot start, each task says why.
-    let dispatcher =
-        Dispatcher::new(Config { error_chars, stats, keep_logs, max_depth, keep_warm, ..config });
+    let dispatcher = Dispatcher::new(settings.over(config));
 
-    let (mut running, mut cancels) = (JoinSet::new(), HashMap::new());
+    let (mut running, mut cancels, mut last) = (JoinSet::new(), HashMap::new(), 0);
     let (mut pulse, mut heard) = (interval(PULSE), Instant::now());
-    let tell = |news: News| drop(outgoing.send(Json::of(&news)));
+    let tell = |news: News| drop(outgoing.send(line(&news)));
     while !cancel.is_cancelled() {
         tokio::select! {
             biased;
@@ -49,31 +54,43 @@ pub async fn serve(
                 }
                 tell(news);
             }
-            line = lines.recv() => {
-                heard = Instant::now();
-                match line.map(parse) {
-                    Some(Ok(Order::Run(number, parcel))) => {
-                        let (id, alone) = (parcel.id(), cancels.entry(number).or_insert(cancel.child_token()));
-                        let ready = dispatcher.as_ref().map_err(|why| anyhow::anyhow!("{why:#}"));
-                        match ready.and_then(|ready| Ok((ready.clone(), parcel.unpack(&ready.library().join("scripts"))?))) {
-                            Ok((dispatcher, task)) => drop(running.spawn(run(dispatcher, number, task, alone.clone()))),
-                            Err(why) => tell(News::Ended(number, Outcome::because(&id, Status::NotStarted, why).into(), None)),
-                        }
-                    }
-                    Some(Ok(Order::Cancel(number))) => cancels.get(&number).into_iter().for_each(CancellationToken::cancel),
-                    Some(Ok(_)) => {}
-                    None | Some(Err(_)) => cancel.cancel(),
+            order = lines.recv() => match order.map(parse) {
+                Some(Ok(Order::Run(number, parcel))) => {
+                    let (alone, id) = (cancel.child_token(), parcel.id());
+                    let ready = dispatcher.as_ref().map_err(|why| anyhow!("{why:#}")).cloned();
+                    // Here, since a later task may use the script that this one brings.
+                    let task = ready.and_then(|to| Ok((parcel.unpack(&to.library().join("scripts"))?, to)));
+                    cancels.insert(number, alone.clone());
+                    running.spawn(run(number, id, task, alone));
+                    last = number;
                 }
+                Some(Ok(Order::Cancel(number))) => _ = cancels.get(&number).map(CancellationToken::cancel),
+                Some(Ok(_)) => {}
+                None | Some(Err(_)) => cancel.cancel(),
+            },
+            _ = pulse.tick() => {
+                if has_heard.swap(false, Ordering::Relaxed) {
+                    heard = Instant::now();
+                } else if heard.elapsed() >= SILENCE {
+                    cancel.cancel();
+                }
+                tell(News::Pulse(last, cancels.keys().copied().collect()));
             }
-            () = sleep_until(heard + SILENCE) => cancel.cancel(),
-            _ = pulse.tick() => tell(News::Pulse),
         }
     }
     running.join_all().await.into_iter().for_each(tell);
     Ok(())
 }
 
-async fn run(dispatcher: Dispatcher, number: u64, task: Task, cancel: CancellationToken) -> News {
-    let (outcome, log) = dispatcher.run_for_log(task, &cancel).await;
+async fn run(
+    number: u64,
+    id: String,
+    task: Result<(Task, Dispatcher)>,
+    cancel: CancellationToken,
+) -> News {
+    let (outcome, log) = match task {
+        Ok((task, dispatcher)) => dispatcher.run_for_log(task, &cancel).await,
+        Err(why) => (Outcome::because(&id, Status::NotStarted, why), None),
+    };
     News::Ended(number, Box::new(outcome), log)
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::parcel::Parcel;
-use crate::Outcome;
 use crate::state::Log;
+use crate::{Config, Json, Outcome};
 
 /// The far side's first line, before its version. A login shell may have printed anything earlier.
 pub const GREETING: &str = "dispatcher-remote ";
@@ -18,16 +18,25 @@ pub const PULSE: Duration = Duration::from_secs(5);
 /// After this much silence, the other side is taken to be gone.
 pub const SILENCE: Duration = Duration::from_secs(30);
 
+/// What the far side takes over of the near side's [`Config`].
+#[derive(Serialize, Deserialize)]
+pub struct Settings(usize, bool, bool, u32, Duration);
+
+impl Settings {
+    pub fn of(config: &Config) -> Self {
+        Self(config.error_chars, config.stats, config.keep_logs, config.max_depth, config.keep_warm)
+    }
+
+    pub fn over(self, config: Config) -> Config {
+        let Self(error_chars, stats, keep_logs, max_depth, keep_warm) = self;
+        Config { error_chars, stats, keep_logs, max_depth, keep_warm, ..config }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// Comes first.
-    Settings {
-        error_chars: usize,
-        stats: bool,
-        keep_logs: bool,
-        max_depth: u32,
-        keep_warm: Duration,
-    },
+    Begin(Settings),
+    /// Tasks are numbered in order.
     Run(u64, Box<Parcel>),
     Cancel(u64),
     Pulse,
@@ -36,5 +45,11 @@ pub enum Order {
 #[derive(Serialize, Deserialize)]
 pub enum News {
     Ended(u64, Box<Outcome>, Option<Log>),
-    Pulse,
+    /// The last task that has arrived, and those that still run. Any other's end has been told.
+    Pulse(u64, Vec<u64>),
+}
+
+/// A line of its own, whatever something that the login shell started has printed.
+pub fn line(message: &impl Serialize) -> String {
+    format!("\n{}\n", Json::of(message).as_str())
 }

@@ -38,16 +38,15 @@ pub struct Hosts {
 }
 
 /// One machine of a batch. Its connection opens for the first task, and closes after the last.
-pub struct Host {
+pub struct Machine {
     pub(crate) name: String,
     binary: Option<String>,
     places: Arc<Semaphore>,
     turns: Arc<Semaphore>,
-    /// Or why there is none.
-    connection: OnceCell<Result<Connection, String>>,
+    connection: OnceCell<Result<Connection>>,
 }
 
-impl std::fmt::Debug for Host {
+impl std::fmt::Debug for Machine {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.write_str(&self.name)
     }
@@ -97,7 +96,8 @@ impl Hosts {
             let turns = Arc::new(Semaphore::new(crate::batch::at_once(jobs).min(MOST_WAITING)));
             let (binary, places, items) =
                 (self.binary.clone(), Arc::clone(&places), Arc::clone(&items));
-            let host = Arc::new(Host { name, binary, places, turns, connection: OnceCell::new() });
+            let host =
+                Arc::new(Machine { name, binary, places, turns, connection: OnceCell::new() });
             stream::iter(0..items.len()).map(move |index| match items[index].clone() {
                 Ok(task) => Ok(Task { host: Some(Arc::clone(&host)), ..task }),
                 Err(refused) => {
@@ -109,31 +109,33 @@ impl Hosts {
     }
 }
 
-impl Host {
-    /// Waits until the host may be given another task.
-    pub(crate) async fn turn(&self) -> Option<OwnedSemaphorePermit> {
-        Arc::clone(&self.turns).acquire_owned().await.ok()
+impl Machine {
+    /// Waits until the host is connected, or cannot be, and may be given another task.
+    pub(crate) async fn turn(&self, dispatcher: &Dispatcher) -> Option<OwnedSemaphorePermit> {
+        let turn = Arc::clone(&self.turns).acquire_owned().await.ok();
+        let opening = || async {
+            let place = Arc::clone(&self.places).acquire_owned().await?;
+            Connection::open(dispatcher, &self.name, self.binary.as_deref(), place).await
+        };
+        self.connection.get_or_init(opening).await;
+        turn
     }
 
+    /// Call it with a turn.
     pub(crate) async fn run(
         &self,
         dispatcher: &Dispatcher,
         task: Task,
         cancel: &CancellationToken,
     ) -> Outcome {
-        let id = task.name();
-        let opening = self.connection.get_or_init(|| async {
-            let place =
-                Arc::clone(&self.places).acquire_owned().await.map_err(|why| why.to_string())?;
-            Connection::open(dispatcher, &self.name, self.binary.as_deref(), place)
+        let (id, not_started) = (task.name(), Status::NotStarted);
+        match self.connection.get() {
+            Some(Ok(connection)) => connection
+                .run(dispatcher, task, cancel)
                 .await
-                .map_err(|why| format!("{why:#}"))
-        });
-        let outcome = match cancel.run_until_cancelled(opening).await {
-            None => Ok(Outcome::cancelled_before_start(&id)),
-            Some(Err(why)) => Err(anyhow::anyhow!("{why}")),
-            Some(Ok(connection)) => connection.run(dispatcher, task, cancel).await,
-        };
-        outcome.unwrap_or_else(|why| Outcome::because(&id, Status::NotStarted, why))
+                .unwrap_or_else(|why| Outcome::because(&id, not_started, why)),
+            Some(Err(why)) => Outcome::because(&id, not_started, why),
+            None => Outcome::cancelled_before_start(&id),
+        }
     }
 }

@@ -5,13 +5,13 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 use crate::Task;
 use crate::plan::{script, secrets};
-use crate::task::{resolve_path, variable};
+use crate::task::{is_abstract_socket, resolve_path, variable};
 
 const LARGEST_SCRIPT: u64 = 16 << 20;
 
@@ -26,8 +26,9 @@ impl Parcel {
     /// `sent` numbers the scripts that this connection has carried.
     pub fn pack(mut task: Task, sent: &mut HashMap<PathBuf, usize>) -> Result<Self> {
         ensure!(task.goal.is_none(), "a goal cannot run on another host");
-        let given = task.cwd.clone().filter(|cwd| cwd.is_dir());
-        let here = given.or(task.manifest_directory.clone()).unwrap_or_else(|| ".".into());
+        let start = task.manifest_directory.clone().unwrap_or_else(|| ".".into());
+        let given = task.cwd.as_ref().map(|cwd| resolve_path(cwd, &start));
+        let here = given.filter(|cwd| cwd.is_dir()).unwrap_or(start);
         task.secret = task
             .secret
             .iter()
@@ -38,6 +39,14 @@ impl Parcel {
             .map(|(name, value)| format!("{}={}", name.display(), value.display()))
             .collect();
         task.cwd.take_if(|cwd| Some(&*cwd) == task.manifest_directory.as_ref());
+        // With no `cwd` they would start at the host's home, and `.` would open all of that.
+        let mut grants = task.allow_read.iter().chain(&task.allow_write).chain(&task.allow_socket);
+        let is_relative = |path: &&PathBuf| {
+            path.is_relative() && !path.starts_with("~") && !is_abstract_socket(path)
+        };
+        if let Some(path) = grants.find(is_relative).filter(|_| task.cwd.is_none()) {
+            bail!("on a host, the grant {} needs an absolute path, ~/ or a `cwd`", path.display());
+        }
         // Nothing is numbered as sent unless the task can be.
         serde_json::to_writer(std::io::sink(), &task)
             .context("a path or an argument is not UTF-8")?;

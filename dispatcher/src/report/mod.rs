@@ -113,7 +113,8 @@ impl Tally {
         let total: u64 = self.0.iter().sum();
         let counts: Vec<String> =
             self.counts().map(|(health, n)| paint(health, format!("{n} {health}"))).collect();
-        format!("{total} task{}: {}", if total == 1 { "" } else { "s" }, counts.join(", "))
+        let tasks = format!("{total} task{}", if total == 1 { "" } else { "s" });
+        if total == 0 { tasks } else { format!("{tasks}: {}", counts.join(", ")) }
     }
 }
 

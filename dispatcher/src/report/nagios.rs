@@ -37,7 +37,7 @@ impl Writer for Nagios {
         // Worst first, because monitors keep only so much.
         self.lines.sort_by_key(|(health, _)| std::cmp::Reverse(*health));
         let word = |health: Health| health.to_string().to_uppercase();
-        let Some((worst, first)) = self.lines.first() else { return Ok(()) };
+        let Some((worst, first)) = self.lines.first() else { return writeln!(out, "OK - 0 tasks") };
         write!(out, "{} - {}", word(*worst), tally.sentence(|_, count| count))?;
         if *worst != Health::Healthy || self.lines.len() == 1 {
             write!(out, " - {first}")?;

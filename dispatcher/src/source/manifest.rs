@@ -10,13 +10,13 @@ use serde_json::value::RawValue;
 use super::Defaults;
 use super::entry::{Entry, Fault, LineIndex, Tables, describe};
 use super::ids::Ids;
-use crate::task::resolve_path;
-use crate::{Task, text};
+use crate::{Site, Task, text};
 
 /// Tasks are kept as text and parsed twice, to check and to run: text is a tenth of the size.
 pub struct Manifest {
     path: PathBuf,
     directory: PathBuf,
+    site: Site,
     /// The flags, over the manifest's defaults, over the configuration's.
     defaults: Task,
     tasks: Vec<Entry>,
@@ -40,14 +40,15 @@ impl Manifest {
             ));
         }
         let directory = beneath.caller.join(path.parent().unwrap_or(path));
-        let defaults = defaults.map_or(Ok(Task::default()), |entry| parse(&entry, &directory));
+        let defaults =
+            defaults.map_or(Ok(Task::default()), |entry| parse(&entry, &directory, beneath.site));
         let defaults = defaults
             .and_then(|defaults| with_model(defaults, model))
             .map_err(|fault| locate(path, &fault))?;
         let mut defaults = beneath.flags.clone().over(&defaults).over(&beneath.config);
         defaults.cwd.get_or_insert_with(|| directory.clone());
         defaults.manifest_directory = Some(directory.clone());
-        Ok(Some(Self { path: path.to_owned(), directory, defaults, tasks }))
+        Ok(Some(Self { path: path.to_owned(), directory, site: beneath.site, defaults, tasks }))
     }
 
     pub fn count(&self) -> usize {
@@ -69,23 +70,28 @@ impl Manifest {
     }
 
     fn task(&self, entry: &Entry) -> Result<Task, Fault> {
-        let task = parse(entry, &self.directory)?.over(&self.defaults);
+        let task = parse(entry, &self.directory, self.site)?.over(&self.defaults);
         task.check().map_err(|message| entry.fault(message))?;
         Ok(task)
     }
 }
 
 /// The `[defaults]` and tools of a configuration file, with paths that start at its directory.
-pub fn read_config(path: &Path, caller: &Path) -> Result<(Task, BTreeMap<String, Task>)> {
+pub fn read_config(
+    path: &Path,
+    caller: &Path,
+    site: Site,
+) -> Result<(Task, BTreeMap<String, Task>)> {
     let directory = caller.join(path.parent().unwrap_or(path));
     let read = |Tables { defaults, model, tasks, tools }| {
         if let Some(task) = tasks.first() {
             return Err(task.fault("tasks belong in a manifest".into()));
         }
-        let defaults = defaults.map_or(Ok(Task::default()), |entry| parse(&entry, &directory))?;
+        let defaults =
+            defaults.map_or(Ok(Task::default()), |entry| parse(&entry, &directory, site))?;
         let defaults = with_model(defaults, model)?;
         let tool = |(name, entry): (String, Entry)| {
-            let mut task = parse(&entry, &directory)?;
+            let mut task = parse(&entry, &directory, site)?;
             task.cwd.get_or_insert_with(|| directory.clone());
             if task.goal.is_some() && task.model.is_none() {
                 (task.model, task.base_url) = (defaults.model.clone(), defaults.base_url.clone());
@@ -96,7 +102,7 @@ pub fn read_config(path: &Path, caller: &Path) -> Result<(Task, BTreeMap<String,
             checked.map(|()| (name, task)).map_err(|why| entry.fault(why))
         };
         let tools = tools.into_iter().map(tool).collect::<Result<_, _>>()?;
-        Ok((defaults.anchored(&directory), tools))
+        Ok((defaults.anchored(&directory, site), tools))
     };
     super::toml::tables(&text::read(path)?).and_then(read).map_err(|fault| locate(path, &fault))
 }
@@ -118,9 +124,9 @@ fn locate(path: &Path, fault: &Fault) -> anyhow::Error {
     anyhow!("{}:{fault}", path.display())
 }
 
-fn parse(entry: &Entry, directory: &Path) -> Result<Task, Fault> {
+fn parse(entry: &Entry, directory: &Path, site: Site) -> Result<Task, Fault> {
     let mut task: Task = entry.parse()?;
-    task.cwd = task.cwd.map(|cwd| resolve_path(&cwd, directory));
+    task.cwd = task.cwd.map(|cwd| site.resolve(&cwd, directory));
     Ok(task)
 }
 

@@ -15,8 +15,7 @@ use anyhow::{Context, Result, bail};
 use futures_util::stream::{self as streams, BoxStream, StreamExt};
 use globset::{Glob, GlobMatcher};
 
-use crate::task::resolve_path;
-use crate::{CancellationToken, NetGrant, Outcome, Status, Task, text};
+use crate::{CancellationToken, NetGrant, Outcome, Site, Status, Task, text};
 pub(crate) use entry::{Entry, given_id, parse_object};
 pub(crate) use ids::Ids;
 use manifest::Manifest;
@@ -29,6 +28,11 @@ pub fn id_of(item: &Item) -> String {
     item.as_ref().map_or_else(|outcome| outcome.id.clone(), Task::name)
 }
 
+/// The host that an item's outcome has, or will have.
+pub(crate) fn host_of(item: &Item) -> Option<String> {
+    item.as_ref().map_or_else(|outcome| outcome.host.clone(), Task::host_name)
+}
+
 /// What fills in a task's fields. A manifest's `[defaults]` go between these two.
 #[derive(Clone, Default)]
 pub struct Defaults {
@@ -36,22 +40,24 @@ pub struct Defaults {
     config: Task,
     tools: BTreeMap<String, Task>,
     caller: PathBuf,
+    site: Site,
 }
 
 impl Defaults {
     /// `config` is a TOML file with `[defaults]` and `[tool.NAME]` tables.
-    pub fn new(flags: Task, config: Option<&Path>) -> Result<Self> {
+    pub fn new(flags: Task, config: Option<&Path>, site: Site) -> Result<Self> {
         let caller = std::env::current_dir().context("cannot tell the current directory")?;
         let (config, tools) = config
-            .map(|path| manifest::read_config(path, &caller))
+            .map(|path| manifest::read_config(path, &caller, site))
             .transpose()?
             .unwrap_or_default();
         let mut flags = flags;
         // Among flags, order means nothing.
         flags.allow_net.sort_by_key(|grant| matches!(grant, NetGrant::All(_)));
-        flags.cwd = flags.cwd.map(|cwd| resolve_path(&cwd, &caller));
-        let start = flags.cwd.clone().unwrap_or_else(|| caller.clone());
-        Ok(Self { flags: flags.anchored(&start), config, tools, caller })
+        flags.cwd = flags.cwd.map(|cwd| site.resolve(&cwd, &caller));
+        let start =
+            flags.cwd.clone().filter(|_| site == Site::Here).unwrap_or_else(|| caller.clone());
+        Ok(Self { flags: flags.anchored(&start, site), config, tools, caller, site })
     }
 
     /// The configuration's tools, and those of `NAME=SCRIPT` flags. No defaults apply to them: each

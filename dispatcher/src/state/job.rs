@@ -16,8 +16,8 @@ use tokio::sync::watch;
 use super::presence::{self, Presence};
 use super::{Kind, State, new_name, now, time_of};
 use crate::report::View;
-use crate::source::{Item, id_of};
-use crate::{CancellationToken, Json, Outcome, Status, Task, lock};
+use crate::source::{Item, host_of, id_of};
+use crate::{CancellationToken, Json, Outcome, Status, lock};
 
 /// The request that stops a whole job. Any other is the position of a task.
 const STOP_ALL: &str = "all";
@@ -99,11 +99,9 @@ impl Job {
             )?;
             let mut add = db
                 .prepare("INSERT INTO job_task (record, position, id, host) VALUES (?, ?, ?, ?)")?;
-            (0i64..).zip(items).try_for_each(|(position, item)| {
-                let host =
-                    item.as_ref().map_or_else(|outcome| outcome.host.clone(), Task::host_name);
-                add.execute((key, position, id_of(item), host)).map(drop)
-            })?;
+            for (position, item) in (0i64..).zip(items) {
+                add.execute((key, position, id_of(item), host_of(item)))?;
+            }
             state.make_room(db, key)?;
             Ok((key, Presence::announce(&state.directory, key)?))
         });
@@ -138,15 +136,17 @@ impl Job {
         &self.name
     }
 
-    /// Records that a task starts. The token fires with `batch`, or when the task is stopped singly.
-    pub(crate) async fn start(
+    /// A token that fires with `batch`, or when the task is stopped singly.
+    pub(crate) fn canceller(
         &self,
         position: usize,
         batch: &CancellationToken,
-    ) -> Result<CancellationToken> {
-        let cancel =
-            lock(&self.tasks).entry(position).or_insert_with(|| batch.child_token()).clone();
-        self.update(position, None).await.map(|()| cancel)
+    ) -> CancellationToken {
+        lock(&self.tasks).entry(position).or_insert_with(|| batch.child_token()).clone()
+    }
+
+    pub(crate) async fn start(&self, position: usize) -> Result<()> {
+        self.update(position, None).await
     }
 
     /// Keeps a task's latest progress on record, for `jobs`. It never returns.

@@ -177,14 +177,11 @@ impl State {
     fn touch_record(&self, connection: &Connection, kind: Kind, name: &str) -> Result<i64> {
         let here = || std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned();
         let workspace = self.fence.clone().unwrap_or_else(here);
-        let mut statement = connection.prepare_cached(
-        "INSERT INTO record (kind, name, workspace, created_at, touched_at, fenced)
-             VALUES (?1, ?2, ?3, ?4, ?4, ?5) ON CONFLICT DO UPDATE SET touched_at = ?4 RETURNING key",
-    )?;
-        Ok(statement
-            .query_row((kind as u8, name, workspace, now(), self.fence.is_some()), |row| {
-                row.get(0)
-            })?)
+        let sql = "INSERT INTO record (kind, name, workspace, created_at, touched_at, fenced)
+                   VALUES (?1, ?2, ?3, ?4, ?4, ?5)
+                   ON CONFLICT DO UPDATE SET touched_at = ?4 RETURNING key";
+        let row = (kind as u8, name, workspace, now(), self.fence.is_some());
+        Ok(connection.prepare_cached(sql)?.query_row(row, |row| row.get(0))?)
     }
 
     fn find_record(&self, connection: &Connection, kind: Kind, name: &str) -> Result<i64> {
@@ -196,11 +193,8 @@ impl State {
             |row| row.get(0),
         );
         let noun = if let Kind::Log = kind { "log" } else { "job" };
-        key.optional()?.with_context(|| {
-        format!(
-            "there is no {noun} {name}; give the `{noun}` that was printed, unless it has expired"
-        )
-    })
+        let advice = format!("give the `{noun}` that was printed, unless it has expired");
+        key.optional()?.with_context(|| format!("there is no {noun} {name}; {advice}"))
     }
 
     /// Lets a record go before those that nobody has seen. A state that is full stays readable, so

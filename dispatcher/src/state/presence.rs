@@ -30,8 +30,11 @@ impl Presence {
     pub fn announce(state: &Path, key: i64) -> io::Result<Self> {
         let path = path(state, key);
         super::private_directory(&state.join("live"))?;
-        remove(state, key);
-        nix::unistd::mkfifo(&path, Mode::S_IRUSR | Mode::S_IWUSR)?;
+        // The shares of a batch hold one FIFO.
+        match nix::unistd::mkfifo(&path, Mode::S_IRUSR | Mode::S_IWUSR) {
+            Ok(()) | Err(nix::errno::Errno::EEXIST) => {}
+            Err(errno) => return Err(errno.into()),
+        }
         // Open to write as well, so that it never reads as ended.
         Ok(Self { requests: open(&path, true)?, path })
     }

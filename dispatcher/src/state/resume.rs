@@ -13,6 +13,7 @@ use sha2::{Digest as _, Sha256};
 
 use super::presence::Presence;
 use super::{Kind, Lock, State, now};
+use crate::shard::Shard;
 use crate::task::{resolve_path, variable};
 use crate::{Adapter, Health, Json, Language, Outcome, Status, Task, lock};
 
@@ -43,8 +44,15 @@ pub struct Resume {
 impl Resume {
     /// Fails if another run has the name. With `retry_unknown`, tasks that were running when an
     /// earlier run died are run again.
-    pub async fn open(state: &State, name: &str, retry_unknown: bool) -> Result<Self> {
-        let only_run = Lock::take_for("batch", &state.directory, name)?;
+    pub async fn open(
+        state: &State,
+        name: &str,
+        shard: Option<Shard>,
+        retry_unknown: bool,
+    ) -> Result<Self> {
+        // Shares run side by side, and have one record, since an edit moves tasks between them.
+        let held = shard.map_or(name.to_owned(), |shard| format!("{name} {shard}"));
+        let only_run = Lock::take_for("batch", &state.directory, &held)?;
         let opening = state.write(|db| {
             let key = state.touch_record(db, Kind::Resume, name)?;
             state.make_room(db, key)?;

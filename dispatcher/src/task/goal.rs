@@ -70,6 +70,23 @@ impl Task {
         Ok(())
     }
 
+    /// A URL is for one provider's key, so defaults for another provider or program lose theirs.
+    pub(super) fn without_model_for(&self, stronger: &Self) -> Option<Self> {
+        let provider = |task: &Self| Some(task.model.as_ref()?.split('/').next()?.to_lowercase());
+        let differs = match stronger.with {
+            Some(_) => stronger.with != self.with,
+            None => {
+                self.with.is_none()
+                    && provider(stronger).is_some_and(|own| Some(own) != provider(self))
+            }
+        };
+        (self.model.is_some() && differs).then(|| Self {
+            model: None,
+            base_url: None,
+            ..self.clone()
+        })
+    }
+
     /// Fills in the defaults that differ for a goal, and drops what only a script can use.
     pub(crate) fn with_goal_defaults(mut self) -> Self {
         self.timeout.get_or_insert(Span(GOAL_TIMEOUT));

@@ -171,18 +171,22 @@ pub struct Task {
     /// The record of the model subagent that it is, or works for.
     #[arg(skip)]
     #[serde(skip)]
+    #[doc(hidden)]
     pub ledger: Option<Arc<crate::Ledger>>,
     /// The machine that it runs on, if that is another.
     #[arg(skip)]
     #[serde(skip)]
-    pub host: Option<Arc<crate::remote::Host>>,
+    #[doc(hidden)]
+    pub host: Option<Arc<crate::remote::Machine>>,
     /// Where its manifest is, which is its `cwd` on this machine only.
     #[arg(skip)]
     #[serde(skip)]
+    #[doc(hidden)]
     pub manifest_directory: Option<PathBuf>,
     /// Whether its secrets have been read already, so that an `@` in one names no file.
     #[arg(skip)]
     #[serde(skip)]
+    #[doc(hidden)]
     pub secrets_are_values: bool,
     /// Stops this task alone.
     #[arg(skip)]
@@ -210,6 +214,8 @@ impl Task {
     /// Fills in from `weaker`: a single value of this task's wins, and lists add up.
     #[must_use]
     pub fn over(self, weaker: &Self) -> Self {
+        let apart = weaker.without_model_for(&self);
+        let weaker = apart.as_ref().unwrap_or(weaker);
         macro_rules! merged {
             (single: $($single:ident)*; lists: $($list:ident)*) => {
                 Self {
@@ -233,10 +239,10 @@ impl Task {
 
     /// Makes the paths of grants and secrets absolute, so that they keep their meaning in a task
     /// that has another working directory.
-    pub(crate) fn anchored(mut self, start: &Path) -> Self {
+    pub(crate) fn anchored(mut self, start: &Path, site: Site) -> Self {
         let files = self.allow_read.iter_mut().chain(&mut self.allow_write);
         let sockets = self.allow_socket.iter_mut().filter(|path| !is_abstract_socket(path));
-        files.chain(sockets).for_each(|path| *path = resolve_path(path, start));
+        files.chain(sockets).for_each(|path| *path = site.resolve(path, start));
         for entry in &mut self.secret {
             if let Some((name, file)) =
                 entry.split_once("=@").filter(|(name, _)| !name.contains('='))
@@ -338,6 +344,22 @@ impl Task {
 
     pub(crate) fn max_result(&self) -> u64 {
         self.max_result.map_or(1 << 20, |bytes| bytes.0)
+    }
+}
+
+/// Where tasks are to run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Site {
+    /// On this machine.
+    #[default]
+    Here,
+    /// On other hosts, each of which resolves working directories and grants for itself.
+    Elsewhere,
+}
+
+impl Site {
+    pub(crate) fn resolve(self, path: &Path, start: &Path) -> PathBuf {
+        if self == Self::Here { resolve_path(path, start) } else { path.to_owned() }
     }
 }
 

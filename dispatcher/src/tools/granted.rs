@@ -43,7 +43,10 @@ impl Granted {
                 known.iter().filter(|name| glob.is_match(name) && is_allowed(name)).cloned(),
             );
 
-            let for_servers = pattern.split_once('.').map(|(server, _)| server);
+            // Braces that hold the dot may name any server.
+            let for_servers = pattern.split_once('.').map(|(server, _)| {
+                if server.contains('{') && !server.contains('}') { "*" } else { server }
+            });
             let for_servers = for_servers.or(pattern.ends_with('*').then_some(pattern));
             let for_servers =
                 for_servers.map(Glob::new).transpose()?.map(|glob| glob.compile_matcher());

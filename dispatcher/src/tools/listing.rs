@@ -35,7 +35,7 @@ pub async fn all(caller: &Caller<'_>, query: &str) -> (Vec<Description>, Vec<(St
         }
     }
     if let Some(spawn) =
-        tools.iter_mut().find(|tool| tool.name == "spawn" && caller.plan.goal.is_some())
+        tools.iter_mut().find(|tool| tool.name == "spawn" && caller.plan.desk.is_some())
     {
         *spawn = DELEGATION.describe();
     }

@@ -77,15 +77,18 @@ impl<'a> Caller<'a> {
         if method == "tools" {
             return listing::call(self, parse(method, &params)?).await;
         }
-        if let Some(goal) = &self.plan.goal
-            && let Some(answer) = goal.call(self.plan, method, &params).await
+        if let Some(desk) = &self.plan.desk
+            && let Some(answer) = desk.call(self.plan, method, &params).await
         {
             return answer;
         }
         self.plan.record_call(method);
         let answer = self.call_tool(method, &params).await;
         self.plan.record_answer(method, &params, &answer);
-        answer
+        // What a model is told goes to its provider.
+        answer.map(
+            |result| if self.plan.desk.is_some() { self.plan.mask.json(result) } else { result },
+        )
     }
 
     async fn call_tool(&self, tool: &str, params: &Json) -> Answer {

@@ -68,7 +68,14 @@ pub async fn named(caller: &Caller<'_>, name: &str, task: &Task, input: Json) ->
     let context = task.goal.as_ref().map(|_| context);
     let outcome = run(
         caller,
-        Task { id: Some(name.into()), context, input: Some(input), origin, ..task.clone() },
+        Task {
+            id: Some(name.into()),
+            context,
+            input: Some(input),
+            origin,
+            ledger: caller.plan.task.ledger.clone(),
+            ..task.clone()
+        },
     )
     .await?;
     // Its hint and log are for whoever defined the tool, not for the caller.

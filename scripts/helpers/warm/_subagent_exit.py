@@ -13,6 +13,7 @@ import sys
 
 import _subagent_preload as preload
 
+__builtins__ = dict(vars(sys.modules["builtins"]))  # A script may patch the real ones.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -44,7 +45,7 @@ class LastHandler:
         if _thread._count() or preload.has_foreign_native_code():
             return False
         try:
-            objects = self.gc.get_objects()
+            objects = [one for one in self.gc.get_objects() if one is not self]
             # Without the canary, the script has frozen objects of its own.
             if id(self.canary) not in map(id, objects) or _has_unfinished(objects):
                 return False

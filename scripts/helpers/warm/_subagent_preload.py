@@ -8,27 +8,29 @@ import builtins
 import os
 import sys
 
+__builtins__ = dict(vars(sys.modules["builtins"]))  # A script may patch the real ones.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 # Importing these, and all that they import, keeps nothing of the process or of the moment, except
-# what `refresh` and their own fork handlers put right. No object of theirs that lacks `__del__`
-# has anything to do at exit.
+# what `refresh` and their own fork handlers put right. None makes a logger, which `logging.config`
+# would find. No object of theirs that lacks `__del__` has anything to do at exit.
 PRELOADABLE = """
-    _strptime argparse array ast asyncio base64 bisect calendar collections collections.abc
-    concurrent.futures concurrent.futures.thread configparser contextlib copy csv dataclasses
-    datetime decimal difflib email.message email.parser email.utils encodings.ascii encodings.idna
-    encodings.latin_1 encodings.utf_8_sig enum errno fcntl fnmatch fractions functools getpass glob
-    grp gzip hashlib heapq hmac html html.parser http.client http.cookiejar http.cookies inspect
-    ipaddress itertools json locale logging math mimetypes operator pathlib pickle platform pprint
-    pwd queue random re resource secrets select selectors shlex shutil signal socket ssl statistics
-    string struct subprocess tarfile tempfile textwrap threading tomllib traceback types typing
-    unicodedata urllib.error urllib.parse urllib.request uuid warnings zipfile zlib __future__
+    _strptime argparse array ast base64 bisect calendar collections collections.abc configparser
+    contextlib copy csv dataclasses datetime decimal difflib email.message email.parser email.utils
+    encodings.ascii encodings.idna encodings.latin_1 encodings.utf_8_sig enum errno fcntl fnmatch
+    fractions functools getpass glob grp gzip hashlib heapq hmac html html.parser http.client
+    http.cookiejar http.cookies inspect ipaddress itertools json locale logging math mimetypes
+    operator pathlib pickle platform pprint pwd queue random re resource secrets select selectors
+    shlex shutil signal socket ssl statistics string struct subprocess tarfile tempfile textwrap
+    threading tomllib traceback types typing unicodedata urllib.error urllib.parse urllib.request
+    uuid warnings zipfile zlib __future__
 """.split()
-if sys.version_info < (3, 12):
-    # Its C part would keep `typing` and `logging`, and a task's objects in them, alive at exit.
-    PRELOADABLE.remove("asyncio")
+if sys.version_info < (3, 13):
+    # The C parts of these start once in a process, and would keep shelved modules beside fresh ones.
+    for _name in ("decimal", "fractions", "pickle", "statistics"):
+        PRELOADABLE.remove(_name)
 _NUMBERS = {name: number for number, name in enumerate(PRELOADABLE)}
 
 _importlib: "Any" = sys.modules["_frozen_importlib"]

@@ -13,11 +13,13 @@ import _subagent_exit as ending
 import _subagent_process as process
 import _subagent_script as script
 
+__builtins__ = dict(vars(sys.modules["builtins"]))  # A script may patch the real ones.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Generator
     from typing import Any
 
+TITLE = b"subagent-warm\0"  # A check that runs `pgrep -f server.py` must not find this file.
 READY, RUNNING, EXITED = 1, 2, 3
 
 gc, atexit, mmap, resource, socket, struct, operator = preload.load(
@@ -34,7 +36,8 @@ def tell(kind: int, first: int = 0, second: int = 0, third: int = 0) -> None:
 def start_up_files() -> list[bytes]:
     """What a cold start reads. When one of them changes, this interpreter is out of date."""
     near = os.path.dirname(sys.executable)
-    files = [sys.executable, f"{near}/../pyvenv.cfg", "/etc/localtime", site.USER_SITE, *sys.path]
+    files = [sys.executable, f"{near}/../pyvenv.cfg", site.USER_SITE, *sys.path]
+    files += ["/etc/ld.so.cache", "/etc/localtime", "/etc/ssl/openssl.cnf"]
     for directory in filter(os.path.isdir, sys.path):
         files += [f"{directory}/{name}" for name in os.listdir(directory) if name.endswith(".pth")]
     standard = os.path.dirname(os.__file__)
@@ -162,6 +165,7 @@ vars(sys.modules["__main__"]).update(
     **{name: {} for name in ["__annotations__"] if sys.version_info < (3, 14)},
     __builtins__=sys.modules["builtins"],
 )
+process.show_in_proc(TITLE, len(TITLE))
 watched = start_up_files()
 stamps = list(map(stamp, watched))
 compile_helper_once()

@@ -29,11 +29,11 @@ pub fn only_own(caller: &Caller, target: i32) -> Answer {
     let is_own = match target {
         0 => true,
         -1 => false,
-        1.. => tree::is_descendant(Pid::from_raw(target)).ok_or(Errno::ESRCH)?,
+        1.. => tree::is_of_task(Pid::from_raw(target)).ok_or(Errno::ESRCH)?,
         // The task has a session to itself, so a group with one member in it has no others.
         _ => {
             signal::kill(Pid::from_raw(target), None)?;
-            tree::descendants(drop).iter().any(|process| -process.group.as_raw() == target)
+            tree::task_processes(drop).iter().any(|process| -process.group.as_raw() == target)
         }
     };
     if is_own {
@@ -59,7 +59,7 @@ pub fn read_link(caller: &Caller, directory: RawFd, path_index: usize) -> Answer
     let target = readlink(&path)?;
     // lsof goes on to `stat` each link, which Landlock refuses and which is too common to trap.
     if tree::read_proc(&format!("/proc/{}/comm", caller.thread())).is_some_and(|n| n == b"lsof\n")
-        && tree::is_descendant(process) == Some(false)
+        && tree::is_of_task(process) == Some(false)
     {
         caller.session.refuse("lsof a look at other processes' files", Remedy::NoSandbox);
     }

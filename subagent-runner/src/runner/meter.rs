@@ -95,7 +95,7 @@ impl Meter {
     fn walk(&mut self) -> Result<(), Limit> {
         self.walked = Instant::now();
         self.clocks.clear();
-        let mut processes = tree::descendants(|pid| self.clocks.push((pid, cpu_clock(pid))));
+        let mut processes = tree::task_processes(|pid| self.clocks.push((pid, cpu_clock(pid))));
         self.count_cpu(&processes);
         let zombies = processes.extract_if(.., |process| process.live_thread.is_none()).count();
         if processes.len() > self.limits.processes as usize || zombies > MOST_ZOMBIES {

@@ -56,7 +56,15 @@ fn serve(link: &mut Link, slot: &Path, descriptors: u64) -> io::Result<()> {
     let mut spawners = Spawners::new(descriptors)?;
     let mut servers = warm::Servers::default();
     loop {
-        let Command::Launch(launch) = link.receive(|| servers.expire())? else { continue };
+        let launch = match link.receive(|| servers.expire())? {
+            Command::Launch(launch) => launch,
+            Command::Expect(variant) => {
+                // A failure is met again, and reported, when the task comes.
+                let _ = spawners.spawner_for(variant);
+                continue;
+            }
+            Command::Stop(_) | Command::Release => continue,
+        };
         let report = match spawners.start(*launch, link.take_fds(), tmpdir.path(), &mut servers) {
             Ok(task) => Report::Ended(supervisor::supervise(task, link, &mut tmpdir, &mut servers)),
             Err(error) => Report::NotStarted(format!("{error:#}")),

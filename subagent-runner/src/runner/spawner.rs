@@ -58,7 +58,7 @@ struct Order {
     own_session: bool,
 }
 
-struct Spawner {
+pub struct Spawner {
     orders: mpsc::Sender<Order>,
     results: mpsc::Receiver<Result<Pid>>,
     broker: Option<Broker>,
@@ -133,7 +133,7 @@ impl Spawners {
         Ok(Started { pid, at, limits, writable, watch })
     }
 
-    fn spawner_for(&mut self, variant: Variant) -> Result<&Spawner> {
+    pub fn spawner_for(&mut self, variant: Variant) -> Result<&Spawner> {
         Ok(match self.confined.entry(variant) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(

@@ -78,7 +78,7 @@ impl Supervisor<'_> {
             let event = self.next_event();
             match self.lifecycle.on(event, self.started.elapsed()) {
                 Action::Wait => {}
-                Action::Terminate => tree::terminate_descendants(),
+                Action::Terminate => tree::terminate_task(),
                 // A dispatcher that has gone is noticed on the next read.
                 Action::AnnounceExit => drop(self.link.send(&Report::Exited)),
                 Action::Finish => return matches!(event, Event::AllExited),

@@ -85,6 +85,7 @@ pub struct Servers {
     kept: VecDeque<Server>,
     /// With each, whether a server for it is worth starting.
     seen: VecDeque<(Key, bool)>,
+    last: Option<Key>,
 }
 
 impl Servers {
@@ -96,10 +97,14 @@ impl Servers {
         (fds, rlimits): (&[OwnedFd], &[Rlimit]),
         start: impl FnOnce(&Key, OwnedFd) -> Result<Pid>,
     ) -> Option<Pid> {
+        let (has_room, is_repeat) =
+            (self.kept.len() < MOST_SERVERS, self.last.as_ref() == Some(&key));
+        self.last = Some(key.clone());
         let known = self.kept.iter().position(|server| server.key == key);
         let mut server = match known.and_then(|index| self.kept.remove(index)) {
             Some(server) => server,
-            None if self.seen.contains(&(key.clone(), true)) => {
+            // Kinds that take turns would each start a server, only to lose it to the next.
+            None if self.seen.contains(&(key.clone(), true)) && (has_room || is_repeat) => {
                 self.kept.truncate(MOST_SERVERS - 1);
                 Server::start(key, start).ok()?
             }
@@ -157,6 +162,7 @@ impl Servers {
                 tree::set_adopted(None);
                 Some(reaped)
             }
+            // The fork dies with its server, and is then ours to reap.
             _ => self.kept.pop_front().and(None),
         }
     }

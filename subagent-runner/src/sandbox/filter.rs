@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use libc::{AF_INET, AF_INET6, AF_NETLINK, AF_PACKET, AF_UNIX};
 use libc::{SOCK_DGRAM, SOCK_RAW, SOCK_SEQPACKET, SOCK_STREAM};
 use nix::errno::Errno::{self, EACCES, EAFNOSUPPORT, EBUSY, ENOSYS, EPERM, EPROTONOSUPPORT};
+use serde::{Deserialize, Serialize};
 
 use super::bpf::Action::{self, Allow, Fail, Notify};
 use super::bpf::{self, Rule, is, is_null, masked};
@@ -16,18 +17,20 @@ use crate::protocol::Confinement;
 use crate::sys::socket::UDP_CORK;
 
 /// What sets one task's filter apart from another's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Variant {
+    /// The filter covers what this ABI lacks.
     pub landlock_abi: u8,
+    /// Whether the task has the whole network.
     pub open_network: bool,
 }
 
 impl Variant {
-    pub fn landlock_confines_signals(self) -> bool {
+    pub(crate) fn landlock_confines_signals(self) -> bool {
         self.landlock_abi >= 6
     }
 
-    pub fn of(confinement: &Confinement) -> Self {
+    pub(crate) fn of(confinement: &Confinement) -> Self {
         let open_network = confinement.network == Network::Open;
         Self { landlock_abi: confinement.landlock_abi, open_network }
     }

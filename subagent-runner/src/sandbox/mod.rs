@@ -24,7 +24,7 @@ use std::path::Path;
 pub use access::{Access, Rules};
 use anyhow::{Context, Result};
 pub use etc::HeadStart;
-pub(crate) use filter::Variant;
+pub use filter::Variant;
 pub use hidden::{DEFAULT_TEMP_ROOT, SCRATCH_PREFIX};
 pub use network::{Destination, Host, Network};
 use nix::errno::Errno;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::link::Link;
 use super::{Brief, Speaker};
-use crate::agent::Goal;
+use crate::agent::Desk;
 use crate::agent::model::{MALFORMED, Turn};
 
 /// The most of one tool's reply that enters the conversation.
@@ -97,14 +97,14 @@ impl Speaker for Conversation {
             self.request.messages.push(next);
             self.turn += 1;
             link.progress(&format!("turn {}: waiting for the model", self.turn))?;
-            let said = match link.try_call(Goal::ASK, &self.request)? {
+            let said = match link.try_call(Desk::ASK, &self.request)? {
                 Ok(Turn::Said(said)) => said,
                 Ok(Turn::Garbled) => {
                     next = ChatMessage::user("Error: your tool call was malformed. Make it again.");
                     continue;
                 }
                 Err(fault) if fault.code == "too_large" => {
-                    bail!("the conversation has grown past 4 MiB")
+                    bail!("the conversation, or the model's reply, is over 4 MiB")
                 }
                 Err(fault) => return Err(fault.into()),
             };

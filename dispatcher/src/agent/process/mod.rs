@@ -7,23 +7,13 @@ mod supervision;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::programs::Access;
-use super::{Goal, Usage};
+use super::brief::Brief;
+use super::{Desk, Usage};
 use crate::Json;
 use link::Link;
 
 /// The `argv[0]` that tells the binary to be a model subagent.
 pub const NAME: &str = "subagent-model";
-
-/// All that a subagent is told.
-#[derive(Serialize, Deserialize)]
-pub struct Brief {
-    pub instructions: String,
-    /// The goal and its context.
-    pub prompt: String,
-    pub max_turns: u64,
-    pub program: Option<Access>,
-}
 
 /// News of an agent program.
 #[derive(Serialize, Deserialize)]
@@ -52,7 +42,7 @@ pub fn serve() -> Result<()> {
     let mut message = brief.prompt;
     loop {
         let answer = speaker.answer(&mut link, message)?;
-        match link.try_call::<Json>(Goal::ANSWER, &answer)? {
+        match link.try_call::<Json>(Desk::ANSWER, &answer)? {
             Ok(result) => return link.print(result.as_str()),
             Err(fault) if fault.code == "unfit" => {
                 message = format!(

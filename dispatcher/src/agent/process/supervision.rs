@@ -2,7 +2,7 @@
 
 use std::io::{BufReader, Write};
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{ChildStderr, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
@@ -11,9 +11,9 @@ use anyhow::{Context, Result};
 
 use super::link::Link;
 use super::{Brief, Report, Speaker};
-use crate::agent::Goal;
 use crate::agent::programs::{Access, Ending, Printed, Start};
-use crate::output::{Finding, ResultScanner};
+use crate::agent::{Desk, Usage};
+use crate::output::{Finding, ResultScanner, StderrScanner};
 use crate::text;
 
 /// Some print their answer and never exit, so after this much silence it is looked for.
@@ -37,7 +37,7 @@ impl Supervision {
         }
     }
 
-    fn run(&self, link: &mut Link, prompt: String) -> Result<Option<Ending>> {
+    fn run(&self, link: &mut Link, prompt: String) -> Result<Ending> {
         let (program, tmpdir) =
             (self.access.program(), std::env::var_os("TMPDIR").context("TMPDIR")?);
         let home: PathBuf = tempfile::tempdir_in(tmpdir)?.keep();
@@ -48,10 +48,12 @@ impl Supervision {
         let mut child = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
             .spawn()
             .with_context(|| format!("cannot start {}", program.name()))?;
         let (mut input, output) =
             child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
+        let complaints = relay(child.stderr.take().context("no pipes")?);
         thread::spawn(move || input.write_all(stdin.as_bytes()));
         let (sender, lines) = mpsc::sync_channel(16);
         thread::spawn(move || {
@@ -60,6 +62,7 @@ impl Supervision {
 
         let (mut printed, mut scanner) =
             (Printed::default(), ResultScanner::new(MOST_TEXT_BYTES as u64));
+        let mut has_closed = false;
         let ending = loop {
             let is_over = match lines.recv_timeout(QUIET) {
                 Ok(line) => {
@@ -68,7 +71,8 @@ impl Supervision {
                     continue;
                 }
                 Err(RecvTimeoutError::Timeout) => child.try_wait()?.is_some(),
-                Err(RecvTimeoutError::Disconnected) => child.wait().is_ok(),
+                Err(RecvTimeoutError::Disconnected) if has_closed => child.wait().is_ok(),
+                Err(RecvTimeoutError::Disconnected) => std::mem::replace(&mut has_closed, true),
             };
             let stdout = scanner.clone().finish();
             let last = if let Finding::Result { json, .. } = stdout.finding {
@@ -84,6 +88,19 @@ impl Supervision {
             }
         };
         let _ = child.kill();
+        let Some(mut ending) = ending else {
+            let cause =
+                complaints.recv_timeout(QUIET).ok().flatten().map(|cause| format!(": {cause}"));
+            let why = format!(
+                "{} ended without an answer ({}){}",
+                program.name(),
+                child.wait()?,
+                cause.unwrap_or_default()
+            );
+            return Ok(Ending { usage: Usage::default(), answer: Err(Report::Failed(why)) });
+        };
+        // These have been reported as they came.
+        ending.usage.turns = ending.usage.turns.saturating_sub(printed.turns);
         Ok(ending)
     }
 
@@ -93,16 +110,16 @@ impl Supervision {
         }
         let mut reports = vec![Report::Printed(text::one_line(line, 16 << 10))];
         if let Ok(event) = serde_json::from_str(line) {
+            let before = printed.turns;
             reports.extend(self.access.program().follow(&event, printed));
-        }
-        if printed.turns > self.max_turns {
-            reports.push(Report::OutOfTurns);
+            let turns = printed.turns - before;
+            reports.extend((turns > 0).then(|| Report::Spent(Usage { turns, ..Usage::default() })));
         }
         for report in reports {
             if let Report::Called(tool) = &report {
                 link.progress(tool)?;
             }
-            link.call::<()>(Goal::REPORT, &report)?;
+            link.call::<()>(Desk::REPORT, &report)?;
         }
         Ok(())
     }
@@ -115,21 +132,29 @@ impl Speaker for Supervision {
             Some(answer) => format!("{message} Use no tools. It was:\n{answer}"),
             None => message,
         };
-        let name = self.access.program().name();
-        let ending = self.run(link, format!("{}\n\n{message}", self.instructions))?;
         let Ending { usage, answer } =
-            ending.with_context(|| format!("{name} ended without an answer"))?;
-        let answer = answer.and_then(|text| match text.trim() {
-            "" => Err(Report::Failed("the model gave an empty answer".into())),
-            _ => Ok(text),
-        });
+            self.run(link, format!("{}\n\n{message}", self.instructions))?;
         if let Ok(text) = &answer {
-            link.call::<()>(Goal::REPORT, &Report::Said(text.clone()))?;
+            link.call::<()>(Desk::REPORT, &Report::Said(text.clone()))?;
         }
-        link.call::<()>(Goal::REPORT, &Report::Spent(usage))?;
+        link.call::<()>(Desk::REPORT, &Report::Spent(usage))?;
         match answer {
             Ok(text) => Ok(self.earlier_answer.insert(text).clone()),
-            Err(failure) => link.call(Goal::REPORT, &failure),
+            Err(failure) => link.call(Desk::REPORT, &failure),
         }
     }
+}
+
+/// Passes stderr on, and gives its telling line when it ends.
+fn relay(stderr: ChildStderr) -> mpsc::Receiver<Option<String>> {
+    let (sender, cause) = mpsc::channel();
+    thread::spawn(move || {
+        let mut scanner = StderrScanner::default();
+        for line in text::raw_lines(BufReader::new(stderr)).flatten() {
+            scanner.feed(line.as_bytes());
+            eprint!("{line}");
+        }
+        sender.send(scanner.finish(true).cause)
+    });
+    cause
 }

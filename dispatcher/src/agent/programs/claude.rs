@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Ending, Printed, Program, Report, Settings, Start, Usage, key_from, sum, text};
+use super::{Ending, Printed, Program, Report, Settings, Start, Usage, first_set, sum, text};
 
 pub struct Claude;
 
@@ -18,7 +18,7 @@ impl Program for Claude {
     fn settings(&self) -> Settings {
         Settings {
             key_variables: &["ANTHROPIC_API_KEY"],
-            url: key_from(&["ANTHROPIC_BASE_URL"]),
+            url: first_set(&["ANTHROPIC_BASE_URL"]),
             usual_url: Some("https://api.anthropic.com"),
             ..Settings::default()
         }
@@ -44,11 +44,17 @@ impl Program for Claude {
         Ok(prompt)
     }
 
-    fn follow(&self, event: &Value, _: &mut Printed) -> Vec<Report> {
+    fn follow(&self, event: &Value, printed: &mut Printed) -> Vec<Report> {
         let blocks =
             event["message"]["content"].as_array().filter(|_| event["type"] == "assistant");
         let calls = blocks.into_iter().flatten().filter(|block| block["type"] == "tool_use");
-        calls.map(|call| Report::Called(text(&call["name"]))).collect()
+        let calls: Vec<_> = calls.map(|call| Report::Called(text(&call["name"]))).collect();
+        if !calls.is_empty() {
+            printed.begin_calls();
+        } else if event["type"] == "user" {
+            printed.is_calling = false;
+        }
+        calls
     }
 
     fn conclude(&self, Printed { last, .. }: &Printed, _: &Path) -> Option<Ending> {

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Ending, Printed, Program, Report, Settings, Start, Usage, key_from, sum, text};
+use super::{Ending, Printed, Program, Report, Settings, Start, Usage, first_set, sum, text};
 
 /// The built-in provider would use a WebSocket, and plugins would look up other hosts.
 const CONFIG: &str = r#"approval_policy = "never"
@@ -32,8 +32,8 @@ impl Program for Codex {
     fn settings(&self) -> Settings {
         Settings {
             key_variables: &["OPENAI_API_KEY", "CODEX_API_KEY"],
-            key: key_from(&["CODEX_API_KEY"]),
-            url: key_from(&["OPENAI_BASE_URL"]),
+            key: first_set(&["CODEX_API_KEY"]),
+            url: first_set(&["OPENAI_BASE_URL"]),
             usual_url: Some("https://api.openai.com/v1"),
             ..Settings::default()
         }

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Ending, Printed, Program, Report, Settings, Start, Usage, key_from, sum, text};
+use super::{Ending, Printed, Program, Report, Settings, Start, Usage, first_set, sum, text};
 
 pub struct Gemini;
 
@@ -18,7 +18,7 @@ impl Program for Gemini {
     fn settings(&self) -> Settings {
         Settings {
             key_variables: &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
-            url: key_from(&["GOOGLE_GEMINI_BASE_URL"]),
+            url: first_set(&["GOOGLE_GEMINI_BASE_URL"]),
             usual_url: Some("https://generativelanguage.googleapis.com"),
             ..Settings::default()
         }
@@ -51,14 +51,13 @@ impl Program for Gemini {
             .env("GOOGLE_GEMINI_BASE_URL", access.url_without("/v1beta"))
             .env("GEMINI_CLI_NO_RELAUNCH", "true");
         // It would put the file's contents in place of `@file`.
-        Ok(prompt.replace('@', "\\@"))
+        Ok(prompt.replace(" @", " \\@").replace("\n@", "\n\\@"))
     }
 
     fn follow(&self, event: &Value, printed: &mut Printed) -> Vec<Report> {
         match event["type"].as_str().unwrap_or_default() {
             "tool_use" => {
-                // A turn's calls are all announced before the first result.
-                printed.turns += u64::from(!std::mem::replace(&mut printed.is_calling, true));
+                printed.begin_calls();
                 return vec![Report::Called(text(&event["tool_name"]))];
             }
             "tool_result" => (printed.message, printed.is_calling) = (String::new(), false),

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::{Ending, Printed, Program, Report, Settings, Start, Usage, key_from, sum, text};
+use super::{Ending, Printed, Program, Report, Settings, Start, Usage, first_set, sum, text};
 
 const USAGE_FILE: &str = "usage.json";
 
@@ -19,7 +19,7 @@ impl Program for Hermes {
 
     /// From the `model` block of the user's `config.yaml`, as Hermes writes it.
     fn settings(&self) -> Settings {
-        let home = key_from(&["HERMES_HOME"])
+        let home = first_set(&["HERMES_HOME"])
             .map(PathBuf::from)
             .or_else(|| Some(std::env::home_dir()?.join(".hermes")));
         let config = home
@@ -39,7 +39,7 @@ impl Program for Hermes {
         Settings {
             key_variables: &["OPENAI_API_KEY"],
             key: setting("api_key")
-                .or_else(|| key_from(&["OPENROUTER_API_KEY"]).filter(|_| is_openrouter)),
+                .or_else(|| first_set(&["OPENROUTER_API_KEY"]).filter(|_| is_openrouter)),
             url,
             usual_url: None,
             model: setting("default"),

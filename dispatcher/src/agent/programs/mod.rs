@@ -16,7 +16,7 @@ use serde_json::Value;
 use subagent_runner::sandbox::Destination;
 
 use super::Usage;
-use super::model::{key_from, parse_url};
+use super::model::{first_set, parse_url};
 use super::process::Report;
 use crate::{Task, With};
 
@@ -69,9 +69,16 @@ pub struct Printed {
     /// The latest message from the model, and the latest error.
     pub message: String,
     pub error: String,
-    /// The turns that ended in calls, for a program that does not count them.
+    /// The turns that ended in calls.
     pub turns: u64,
     pub is_calling: bool,
+}
+
+impl Printed {
+    /// A turn's calls are all announced before the first result.
+    fn begin_calls(&mut self) {
+        self.turns += u64::from(!std::mem::replace(&mut self.is_calling, true));
+    }
 }
 
 pub struct Ending {
@@ -94,7 +101,7 @@ impl Access {
         let chosen = task.base_url.clone().or(settings.url.clone());
         // A key from the program's own configuration is for the URL beside it.
         let own_key = settings.key.filter(|_| chosen == settings.url);
-        let key = own_key.or_else(|| key_from(settings.key_variables));
+        let key = own_key.or_else(|| first_set(settings.key_variables));
         let url = chosen.as_deref().or(settings.usual_url);
         let url = url.with_context(|| {
             format!("{name} has no model: give --model NAME and --base-url URL")

@@ -33,6 +33,8 @@ fn parent(task: Task) -> Arc<Parent> {
         secrets: Vec::new(),
         writable_by_lineage: Vec::new(),
         host: None,
+        owners_env: Vec::new(),
+        background_turns: Semaphore::new(1),
         powers: Powers::default(),
         depth: 1,
         tool_depth: 0,

@@ -8,21 +8,20 @@ use reqwest::Url;
 use serde::Deserialize;
 
 use crate::mask::Mask;
-use crate::pool::Invocation;
+use crate::pool::CommandLine;
 use crate::task::resolve_path;
 use crate::text::{self, expand};
 
 /// A variable or header with one of these in its name holds a credential.
-const CREDENTIAL_NAMES: [&str; 7] = ["AUTH", "COOKIE", "CRED", "KEY", "PASS", "SECRET", "TOKEN"];
+const CREDENTIAL_NAMES: [&str; 8] =
+    ["_PAT_", "AUTH", "COOKIE", "CRED", "KEY", "PASS", "SECRET", "TOKEN"];
 /// A shorter value is a setting, and masking it would spoil replies.
-const SHORTEST_CREDENTIAL: usize = 8;
+const CREDENTIAL_BYTES: std::ops::Range<usize> = 8..8192;
 
 /// The MCP servers whose tools scripts may be granted.
 #[derive(Clone, Debug, Default)]
 pub struct McpConfig {
     pub(super) servers: BTreeMap<String, Entry>,
-    /// Whether a credential is written in the file, and not only named as `${VARIABLE}`.
-    pub holds_credentials: bool,
 }
 
 /// Fields that only other clients know are ignored.
@@ -48,7 +47,7 @@ impl std::fmt::Debug for Entry {
 }
 
 pub enum Address {
-    Stdio(Invocation),
+    Stdio(CommandLine),
     Http(Url, BTreeMap<String, String>),
 }
 
@@ -69,10 +68,7 @@ impl McpConfig {
                     without_values(&fault.message)
                 )
             })?;
-        let is_written = |value: &String| !value.contains("${") || value.contains(":-");
-        let mut written = file.servers.values().flat_map(|entry| entry.credentials(str::to_owned));
-        let (holds_credentials, mut servers) =
-            (written.any(|value| is_written(&value)), BTreeMap::new());
+        let mut servers = BTreeMap::new();
         for (name, entry) in file.servers.into_iter().filter(|(_, entry)| !entry.disabled) {
             let fault = |what| format!("{}: the server {name} {what}", path.display());
             ensure!(
@@ -83,19 +79,38 @@ impl McpConfig {
             ensure!(!servers.contains_key(&word), fault("has almost the name of another"));
             servers.insert(word, entry);
         }
-        Ok(Self { servers, holds_credentials })
+        Ok(Self { servers })
+    }
+
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.servers.keys().cloned().collect()
+    }
+
+    /// For each server that we start: its directory, and the files that its command names.
+    pub(crate) fn sources(&self) -> BTreeMap<String, Vec<PathBuf>> {
+        let sources = self.servers.iter().filter_map(|(name, entry)| {
+            let Ok(Address::Stdio(command)) = entry.address() else { return None };
+            let files = command
+                .words
+                .iter()
+                .map(|word| command.cwd.join(word))
+                .chain(command.program().ok());
+            let places = files.filter(|file| file.is_file()).chain([command.cwd.clone()]);
+            Some((name.clone(), places.flat_map(std::fs::canonicalize).collect()))
+        });
+        sources.collect()
     }
 }
 
 impl Entry {
-    /// Those in variables, headers, options and URLs, each as `spell` gives it.
-    fn credentials(&self, spell: impl Fn(&str) -> String) -> Vec<String> {
-        let mut named: Vec<(String, String)> = self
-            .env
-            .iter()
-            .chain(&self.headers)
-            .map(|(name, value)| (name.clone(), spell(value)))
-            .collect();
+    /// Those in its variables, inherited ones too, and in its headers, options and URLs.
+    fn credentials(&self) -> Vec<String> {
+        let spell = |text: &str| expand(text).unwrap_or_default();
+        let own =
+            self.env.iter().chain(&self.headers).map(|(name, value)| (name.clone(), spell(value)));
+        let inherited = std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let mut named: Vec<(String, String)> = own.chain(inherited).collect();
         let args: Vec<String> = self.args.iter().map(|word| spell(word)).collect();
         let options = args.windows(2).filter(|pair| {
             pair[0].starts_with("--") && !pair[0].contains('=') && !pair[1].starts_with('-')
@@ -103,7 +118,7 @@ impl Entry {
         named.extend(options.map(|pair| (pair[0].clone(), pair[1].clone())));
         let values = named.iter().map(|(_, value)| value.clone());
         for text in
-            values.chain(args.clone()).chain(self.url.as_deref().map(&spell)).collect::<Vec<_>>()
+            values.chain(args.clone()).chain(self.url.as_deref().map(spell)).collect::<Vec<_>>()
         {
             let password = text
                 .split_once("://")
@@ -115,18 +130,21 @@ impl Entry {
             named.extend(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())));
         }
         named.retain(|(name, _)| {
-            CREDENTIAL_NAMES.iter().any(|part| name.to_uppercase().contains(part))
+            CREDENTIAL_NAMES.iter().any(|part| {
+                format!("_{}_", name.to_uppercase().replace("AUTHOR_", "")).contains(part)
+            })
         });
         named.into_iter().map(|(_, value)| value).collect()
     }
 
     /// Hides the server's credentials in what it says.
     pub fn mask(&self) -> Result<Mask> {
-        let values = self.credentials(|text| expand(text).unwrap_or_default());
+        let values = self.credentials();
         // As in `Bearer TOKEN`. A path only says where a credential is, and replies may hold it.
         let parts = values.iter().flat_map(|value| value.rsplit(' ').take(1).chain([&**value]));
         Mask::new(
-            parts.filter(|part| part.len() >= SHORTEST_CREDENTIAL && !Path::new(part).exists()),
+            parts
+                .filter(|part| CREDENTIAL_BYTES.contains(&part.len()) && !Path::new(part).exists()),
         )
     }
 
@@ -145,7 +163,7 @@ impl Entry {
             ));
         }
         let (here, words) = (std::env::current_dir()?, self.command.iter().chain(&self.args));
-        Ok(Address::Stdio(Invocation {
+        Ok(Address::Stdio(CommandLine {
             words: words.map(|word| expand(word).map(Into::into)).collect::<Result<_>>()?,
             env: expanded(&self.env)?
                 .into_iter()

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use rmcp::model::{CallToolRequestParams, CallToolResult, ErrorCode};
+use rmcp::model::{CallToolRequestParams, CallToolResult, ErrorCode, PaginatedRequestParams};
 use rmcp::service::ClientInitializeError;
 use rmcp::{Peer, RoleClient, ServiceError};
 use serde_json::json;
@@ -23,6 +23,8 @@ use crate::pool::Pool;
 use crate::{CancellationToken, Json};
 use connection::Connection;
 
+const MOST_PAGES: usize = 1000;
+
 pub struct Servers {
     by_name: BTreeMap<String, Arc<Server>>,
     closing: CancellationToken,
@@ -34,7 +36,7 @@ pub struct Server {
     mask: Mask,
     pool: Arc<Pool>,
     closing: CancellationToken,
-    connection: Mutex<Option<Connection>>,
+    connection: Arc<Mutex<Option<Connection>>>,
 }
 
 impl Servers {
@@ -47,7 +49,7 @@ impl Servers {
                 mask: entry.mask()?,
                 pool: Arc::clone(pool),
                 closing: closing.clone(),
-                connection: Mutex::default(),
+                connection: Arc::default(),
             };
             Ok((name.clone(), Arc::new(server)))
         };
@@ -69,18 +71,12 @@ impl Servers {
     }
 }
 
-impl McpConfig {
-    pub(crate) fn names(&self) -> Vec<String> {
-        self.servers.keys().cloned().collect()
-    }
-}
-
 impl Server {
     /// The start goes on by itself, since the task that caused it may end or stop reading.
     async fn peer(self: &Arc<Self>) -> Result<Peer<RoleClient>, ToolError> {
-        let server = Arc::clone(self);
+        let (server, mut kept) =
+            (Arc::clone(self), Arc::clone(&self.connection).lock_owned().await);
         let connecting = async move {
-            let mut kept = server.connection.lock().await;
             let connection = match kept.take().filter(Connection::is_open) {
                 Some(open) => open,
                 None => Connection::open(&server.entry.address()?, &server.pool).await?,
@@ -123,7 +119,21 @@ impl Server {
 
     /// Every page of its tools.
     pub async fn tools(self: &Arc<Self>) -> Result<Vec<Description>, ToolError> {
-        let tools = self.peer().await?.list_all_tools().await.map_err(|why| self.failure(why))?;
+        let (peer, mut tools, mut cursors) = (self.peer().await?, Vec::new(), Vec::new());
+        // Some servers end with an empty cursor, or with the same one again.
+        loop {
+            let request = PaginatedRequestParams::default().with_cursor(cursors.last().cloned());
+            let page = peer.list_tools(Some(request)).await.map_err(|why| self.failure(why))?;
+            tools.extend(page.tools);
+            match page.next_cursor.filter(|cursor| !cursor.is_empty() && !cursors.contains(cursor))
+            {
+                Some(_) if cursors.len() >= MOST_PAGES => {
+                    return Err(self.error("failed", "its list of tools does not end"));
+                }
+                Some(cursor) => cursors.push(cursor),
+                None => break,
+            }
+        }
         let describe = |tool: rmcp::model::Tool| Description {
             name: format!("{}.{}", self.name, tool.name),
             description: self.mask.text(tool.description.as_deref().unwrap_or_default()),
