@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import importlib.metadata
 import inspect
 import itertools
 import json
@@ -49,6 +50,15 @@ class DispatcherError(Exception):
     """The server refused a request, or has gone. A task that fails is an outcome instead."""
 
 
+def _default_binary() -> str:
+    """The wheel's own, which is on `PATH` only while its environment is activated."""
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        for file in importlib.metadata.files("subagent-dispatcher") or []:
+            if file.name == "dispatcher" and os.path.isfile(path := str(file.locate())):
+                return path
+    return "dispatcher"
+
+
 def _encode(value: object) -> bytes:
     return _JSON.encode(value).encode(errors="backslashreplace")
 
@@ -68,7 +78,7 @@ class _Session:
     def __init__(
         self,
         *options: str | os.PathLike[str],
-        binary: str | os.PathLike[str] = "dispatcher",
+        binary: str | os.PathLike[str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         env: Mapping[str, str] | None = None,
         on_progress: Callable[[str, str], object] | None = None,
@@ -80,7 +90,7 @@ class _Session:
         self._pending: dict[int, Future[Any]] = {}
         self._why_closed: str | None = None
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
-        command, pipe = [binary, "serve", *options], subprocess.PIPE
+        command, pipe = [binary or _default_binary(), "serve", *options], subprocess.PIPE
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=cwd, env=env)
         self._reader = threading.Thread(target=self._read, args=[self.process.stdout], daemon=True)
         self._reader.start()

@@ -1,0 +1,1 @@
+../../client/dispatcher_client.py
