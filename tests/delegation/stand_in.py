@@ -1,7 +1,8 @@
 """Replays what an agent program printed, and adds a line about this run to out/runs.
 
 The tests put a `#!` line and RECORD, a fixture, in front of it. Beside a fixture's own fields,
-`before` is shell code to run first, and `lingers` keeps it from exiting.
+`before` is shell code to run first, `closes` closes its stdout at the end, and `lingers`
+keeps it from exiting.
 """
 
 import json
@@ -33,6 +34,8 @@ def replay(record):
         Path(sys.argv[sys.argv.index("--usage-file") + 1]).write_text(
             json.dumps(record["usage_file"])
         )
+    if record.get("closes"):
+        os.close(1)
     if record.get("lingers"):
         time.sleep(90)
     sys.exit(record["exit_code"])

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 
 import pytest
 from harness import PATIENCE, wait_for
@@ -54,6 +55,25 @@ class Gate:
 
     def open(self):
         self._opened.set()
+
+
+class Crowd:
+    """A step that answers `size` requests at a time, and notes the most that were ever open."""
+
+    def __init__(self, size):
+        self.most, self._open = 0, 0
+        self._lock, self._barrier = threading.Lock(), threading.Barrier(size, timeout=PATIENCE)
+
+    def __call__(self, conversation):
+        with self._lock:
+            self._open += 1
+            self.most = max(self.most, self._open)
+        self._barrier.wait()
+        # Time for one too many to arrive.
+        time.sleep(0.1)
+        with self._lock:
+            self._open -= 1
+        return done(conversation)
 
 
 def name_of(conversation):

@@ -4,7 +4,8 @@ import json
 import time
 
 import pytest
-from models import Call, Fail, Hang, Raw, call, calls, say
+from models import Call, Fail, Hang, Raw, call, calls, cut_off, say
+from tools.support import patiently
 
 from .support import every_provider, shell
 
@@ -71,18 +72,26 @@ def test_a_second_long_answer_is_a_bad_result(agent):
 
 
 def test_a_timeout_keeps_the_work_so_far(agent):
-    first = calls(Call("search", {"pattern": "x"}), text="Halfway.")
-    outcome, _ = agent([first, Hang()], "--timeout=2s")
+    def attempt(seconds):
+        first = calls(Call("search", {"pattern": "x"}), text="Halfway.")
+        outcome, model = agent([first, Hang()], f"--timeout={seconds}")
+        return outcome if len(model.requests) == 2 else None
+
+    outcome = patiently(attempt)
     assert (outcome["status"], outcome["partial"]["summary"]) == ("timeout", "Halfway.")
     assert (outcome["usage"]["tokens"], outcome["evidence"]["calls"]) == (110, {"search": 1})
 
 
 def test_waiting_on_the_model_is_not_idle(agent):
-    def slowly(_):
-        time.sleep(2)
-        return "done"
+    def attempt(seconds):
+        def slowly(_):
+            time.sleep(seconds * 1.5)
+            return "done"
 
-    assert agent([slowly], "--idle-timeout=1s")[0]["status"] == "ok"
+        outcome, _ = agent([slowly], f"--idle-timeout={seconds}")
+        return None if outcome["status"] == "stalled" else outcome
+
+    assert patiently(attempt)["status"] == "ok"
 
 
 def test_code_that_hangs_leaves_the_subagent_to_go_on(agent):
@@ -104,3 +113,24 @@ def test_cost_is_summed_where_the_provider_gives_it(agent):
 
     outcome, _ = agent([priced("too long", 0.1), priced("fits", 0.2)], "--max-summary=4")
     assert (outcome["usage"]["tokens"], outcome["usage"]["cost"]) == (20, pytest.approx(0.3))
+
+
+def test_tokens_are_estimated_where_the_provider_gives_none(agent):
+    choice = {"message": {"role": "assistant", "content": "x" * 4000}, "finish_reason": "stop"}
+    outcome, _ = agent([Raw(json.dumps({"choices": [choice]}))], "--max-tokens=1000")
+    assert (outcome["limit"], outcome["usage"]["output_tokens"]) == ("max_tokens", 1000)
+    assert outcome["usage"]["input_tokens"] > 0
+
+
+@every_provider
+def test_the_last_of_the_token_budget_is_the_request_s_cap(agent):
+    _, model = agent([LOOK, "done"], "--max-tokens=4200")
+    first, last = (conversation.max_tokens for conversation in model.conversations)
+    assert first != 4200 and last == 4090
+
+
+def test_a_turn_that_the_budget_s_cap_cuts_off_is_a_limit(agent):
+    step = cut_off("So far")
+    step.usage.output = 1000
+    outcome, _ = agent([step], "--max-tokens=1000")
+    assert (outcome["limit"], outcome["partial"]) == ("max_tokens", {"summary": "So far"})

@@ -1,10 +1,11 @@
 """`schema` and `verify`."""
 
 import json
+from textwrap import dedent
 
 import pytest
 
-from .support import shell
+from .support import ORCHESTRATOR, by_goal, done, shell, spawns
 
 SCHEMA = {"type": "object", "properties": {"port": {"type": "integer"}}, "required": ["port"]}
 WITH_SCHEMA = f"--schema={json.dumps(SCHEMA)}"
@@ -17,14 +18,21 @@ WROTE_REPORT = """
 APPROVE = """echo 'print("{\\"healthy\\": true}")' >"""
 
 
-@pytest.mark.parametrize("answer", ['{"port": 80}', 'Here:\n```json\n{"port": 80}\n```'])
+@pytest.mark.parametrize("answer", ['{"port": 80}', '```json\n{"port": 80}\n```'])
 def test_a_schema_describes_the_result(agent, answer):
     outcome, model = agent([answer], WITH_SCHEMA)
     assert outcome["result"] == {"port": 80}
     assert '"required":["port"]' in model.last().system
 
 
-@pytest.mark.parametrize(("wrong", "cause"), [("Port 80.", "not JSON"), ('{"port": ""}', "port")])
+@pytest.mark.parametrize(
+    ("wrong", "cause"),
+    [
+        ("Port 80.", "not JSON"),
+        ('I could not check. It might be:\n```json\n{"port": 1}\n```', "not JSON"),
+        ('{"port": ""}', "port"),
+    ],
+)
 def test_an_answer_that_fails_the_schema_is_sent_back_once(agent, wrong, cause):
     outcome, model = agent([wrong, '{"port": 80}'], WITH_SCHEMA)
     assert outcome["result"] == {"port": 80} and cause in model.last().messages[-1].text
@@ -67,15 +75,36 @@ def test_a_missing_verifier_is_found_before_the_model_is_paid(agent):
     [f"{APPROVE}out/verify.py", f"{APPROVE}out/yes.py; ln -sf yes.py out/verify.py"],
     ids=["rewritten", "replaced-by-a-link"],
 )
-def test_a_verifier_that_the_subagent_changed_is_not_run(dispatcher, agent, change):
-    dispatcher.write("out/verify.py", WROTE_REPORT)
-    outcome, model = agent([shell(change), "done"], "--verify=out/verify.py", "--allow-write=out")
+@pytest.mark.parametrize("grant", ["--allow-write=out", "--no-sandbox"])
+def test_a_verifier_runs_as_it_was_before_the_subagent_changed_it(dispatcher, agent, change, grant):
+    dispatcher.write(
+        "out/verify.py", b"# coding: latin-1\n# \xe9\n" + dedent(WROTE_REPORT).encode()
+    )
+    outcome, model = agent([shell(change), "done"], "--verify=out/verify.py", grant)
     assert model.replies()[0]["status"] == "ok"
-    assert outcome["status"] == "bad_result" and "was changed" in outcome["error"]
+    assert outcome["status"] == "bad_result" and "it said: done" in outcome["error"]
 
 
 def test_a_module_planted_beside_the_verifier_does_not_pass_it(dispatcher, agent):
     dispatcher.write("out/verify.py", """import csv; print('{"healthy": false}')""")
     plant = shell(f"{APPROVE}out/csv.py; echo 'raise SystemExit' >>out/csv.py")
     outcome, _ = agent([plant, "done"], "--verify=out/verify.py", "--allow-write=out")
-    assert outcome["status"] != "ok"
+    assert outcome["error"] == 'verify: {"healthy":false}'
+
+
+@pytest.mark.parametrize(("grant", "status"), [("out", "ok"), (".", "bad_result")])
+def test_a_verifier_has_its_modules_only_out_of_the_subagent_s_reach(
+    dispatcher, agent, out, grant, status
+):
+    dispatcher.write("checks/rules.py", """print('{"healthy": true}')""")
+    dispatcher.write("checks/verify.py", "import rules")
+    outcome, _ = agent(["done"], "--verify=checks/verify.py", f"--allow-write={grant}")
+    assert outcome["status"] == status
+
+
+def test_what_a_child_s_verifier_changes_is_in_the_parent_s_evidence(dispatcher, agent):
+    precious = dispatcher.write("out/precious", "")
+    dispatcher.write("clean.sh", """rm out/precious; echo '{"healthy": true}'""")
+    script = by_goal(main=[spawns("child", verify="clean.sh"), done], child=[done])
+    outcome, _ = agent(script, ORCHESTRATOR, "--allow-write=out")
+    assert outcome["evidence"]["files_changed"] == [str(precious)]

@@ -105,3 +105,14 @@ def test_invalid_goals_are_not_started(dispatcher, start_model):
     tasks = [{"goal": " "}, {"goal": "main", "code": "1"}, {"goal": "main", "role": "chief"}]
     assert column(dispatcher.batch(*model.flags, tasks=tasks), "status") == ["not_started"] * 3
     assert model.requests == []
+
+
+def test_a_url_for_one_provider_is_not_lent_to_another(dispatcher, start_model):
+    model = start_model([])
+    dispatcher.write("config.toml", f'[model]\nmodel = "ollama/small"\nbase_url = "{model.url}"\n')
+    # Only the provider's own URL needs a key, and without one nothing is sent there.
+    del dispatcher.env["ANTHROPIC_API_KEY"]
+    ended = dispatcher.call(
+        "agent", "--dry-run", "--config=config.toml", "--model=anthropic/any", "main"
+    )
+    assert "set ANTHROPIC_API_KEY" in ended.stdout + ended.stderr

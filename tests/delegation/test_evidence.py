@@ -2,9 +2,11 @@
 
 import json
 
+from events import until_exists
 from models import Call, Fail, call, calls
+from tools.support import patiently
 
-from .support import NOTHING, every_provider, log_of, shell
+from .support import NOTHING, ORCHESTRATOR, by_goal, every_provider, log_of, shell, spawns
 
 WRITES = ["--allow-write=out", "--allow-tool=*"]
 
@@ -28,7 +30,7 @@ def test_the_model_cannot_write_its_own_record(agent):
     script = [call("run", code=f"print({json.dumps(forged)!r})"), json.dumps(forged)]
     outcome, _ = agent(script, "--schema={}")
     assert (outcome["result"], outcome["usage"]["turns"]) == (forged, 2)
-    assert outcome["evidence"] == {**NOTHING, "calls": {"run": 1}}
+    assert outcome["evidence"] == {**NOTHING, "calls": {"run": 1}, "incomplete": ["files_read"]}
 
 
 def test_files_that_tools_read_and_changed(dispatcher, agent, out):
@@ -70,8 +72,11 @@ def test_changes_are_on_record_when_the_code_and_the_model_fail(agent, out):
 
 
 def test_changes_are_on_record_when_it_is_stopped_in_the_middle_of_code(agent, out):
-    script = [shell("touch out/made; sleep 60")]
-    outcome, _ = agent(script, *WRITES, "--timeout=2s")
+    def attempt(seconds):
+        outcome, _ = agent([shell("touch out/made; sleep 60")], *WRITES, f"--timeout={seconds}")
+        return outcome if (out / "made").exists() else None
+
+    outcome = patiently(attempt)
     assert (outcome["status"], outcome["evidence"]["calls"]) == ("timeout", {"run": 1})
     assert outcome["evidence"]["files_changed"] == paths(out, "made")
 
@@ -79,7 +84,52 @@ def test_changes_are_on_record_when_it_is_stopped_in_the_middle_of_code(agent, o
 def test_without_a_sandbox_the_changes_are_marked_incomplete(dispatcher, agent):
     evidence = agent([shell("touch made"), "done"], "--no-sandbox")[0]["evidence"]
     assert evidence["files_changed"] == paths(dispatcher.cwd, "made")
-    assert evidence["incomplete"] == ["files_changed"]
+    assert evidence["incomplete"] == ["files_changed", "files_read", "urls"]
+
+
+def test_code_with_a_network_makes_the_urls_incomplete(agent, site):
+    assert "incomplete" not in agent(["done"], site.grant)[0]["evidence"]
+    evidence = agent([shell("true"), "done"], site.grant)[0]["evidence"]
+    assert evidence["incomplete"] == ["files_read", "urls"]
+
+
+def test_no_name_keeps_a_file_off_the_record(agent, out):
+    name = ".dispatcher-scratch-x"
+    script = [call("write_file", path=f"out/{name}", content=""), "done"]
+    assert agent(script, *WRITES)[0]["evidence"]["files_changed"] == paths(out, name)
+
+
+def test_a_directory_s_mode_is_a_change(agent, out):
+    evidence = agent([shell("chmod 701 out"), "done"], *WRITES)[0]["evidence"]
+    assert evidence["files_changed"] == [str(out)]
+
+
+def test_code_that_overlaps_loses_no_change(agent, out):
+    codes = [f"touch out/a; {until_exists('out/b')}echo 1", f"{until_exists('out/a')}touch out/b"]
+    step = calls(*(Call("run", {"language": "sh", "code": code}) for code in codes))
+    assert agent([step, "done"], *WRITES)[0]["evidence"]["files_changed"] == paths(out, "a", "b")
+
+
+def test_a_child_s_change_is_in_its_own_record_while_a_sibling_runs(agent, out):
+    script = by_goal(
+        main=[spawns("quick", "slow"), "done"],
+        quick=[
+            shell(f"{until_exists('out/begun')}touch out/made"),
+            shell("touch out/over"),
+            "done",
+        ],
+        slow=[shell(f"touch out/begun; {until_exists('out/over')}true"), "done"],
+    )
+    _, model = agent(script, ORCHESTRATOR, *WRITES)
+    assert str(out / "made") in model.replies()[0]["evidence"]["files_changed"]
+
+
+def test_a_retry_that_cannot_start_keeps_the_record(agent, out):
+    (out / "inner").mkdir()
+    flags = [*WRITES, "--allow-read=out/inner", "--retries=1", "--retry-delay=0"]
+    outcome, _ = agent([shell("rmdir out/inner"), Fail(400)], *flags)
+    assert (outcome["attempts"], outcome["usage"]["turns"]) == (2, 2)
+    assert outcome["evidence"]["files_changed"] == paths(out, "inner")
 
 
 def test_urls_include_redirects_but_not_what_was_refused(agent, site, start_site):

@@ -166,3 +166,11 @@ def test_a_child_can_be_given_less(agent, out):
     _, model = agent(script, ORCHESTRATOR, "--allow-write=out")
     assert list(model.last("child").tools) == ["run"]
     assert (model.replies("child")[0]["status"], list(out.iterdir())) == ("denied", [])
+
+
+def test_a_secret_in_a_file_is_not_sent_to_the_provider(dispatcher, agent):
+    dispatcher.write("token", "decoy-token")
+    script = [call("read_file", path="token"), call("search", pattern="decoy"), done]
+    _, model = agent(script, "--secret=TOKEN=@token")
+    assert model.replies()[0] == {"content": "***"}
+    assert "decoy-token" not in json.dumps(model.requests[-1].body)

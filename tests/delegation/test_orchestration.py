@@ -1,15 +1,15 @@
 """Subagents that delegate, and how many run at once."""
 
+import os
 import select
-import threading
-import time
 
 import pytest
-from events import column, finish, next_outcome, send
+from events import finish, next_outcome, send
 from harness import PATIENCE
 from models import Hang, call
+from tools.support import patiently
 
-from .support import ORCHESTRATOR, by_goal, done, every_provider, shell, spawns, summaries
+from .support import ORCHESTRATOR, Crowd, by_goal, done, every_provider, shell, spawns, summaries
 
 LOOK = call("search", pattern="x")
 
@@ -80,25 +80,6 @@ def test_a_tree_of_orchestrators_cannot_deadlock(dispatcher, start_model, agents
     assert [outcome["usage"]["turns"] for outcome in outcomes] == [30] * 3
 
 
-class Crowd:
-    """A step that answers `size` requests at a time, and notes the most that were ever open."""
-
-    def __init__(self, size):
-        self.most, self._open = 0, 0
-        self._lock, self._barrier = threading.Lock(), threading.Barrier(size, timeout=PATIENCE)
-
-    def __call__(self, conversation):
-        with self._lock:
-            self._open += 1
-            self.most = max(self.most, self._open)
-        self._barrier.wait()
-        # Time for one too many to arrive.
-        time.sleep(0.1)
-        with self._lock:
-            self._open -= 1
-        return done(conversation)
-
-
 @pytest.mark.parametrize(("flags", "size"), [([], 3), (["--max-agents=2"], 2)])
 def test_max_agents_run_at_once(dispatcher, start_model, flags, size):
     crowd = Crowd(size)
@@ -115,21 +96,34 @@ def test_max_agents_holds_for_children(agent):
 
 def test_queued_goals_do_not_hold_up_scripts(dispatcher, start_model, gate):
     model = start_model(gate)
-    process = dispatcher.start("batch", *model.flags, "--max-agents=1", "-j2", "--unordered", "-")
-    send(process, *[{"goal": "a"}] * 3, {"id": "script", "language": "sh", "code": "echo 1"})
+    process = dispatcher.start("batch", *model.flags, "--max-agents=1", "--unordered", "-")
+    # More than the default of -j.
+    count = 4 * os.cpu_count() + 20
+    send(process, *[{"goal": "a"}] * count, {"id": "script", "language": "sh", "code": "echo 1"})
     assert select.select([process.stdout], [], [], PATIENCE / 6)[0], "the script never ran"
     assert next_outcome(process)["id"] == "script"
     gate.open()
-    assert summaries(finish(process)) == ["a done"] * 3
+    assert summaries(finish(process)) == ["a done"] * count
+
+
+def test_a_given_j_bounds_goals_too(dispatcher, start_model):
+    crowd = Crowd(2)
+    outcomes = dispatcher.batch(*start_model(crowd).flags, "-j2", tasks=[{"goal": "a"}] * 6)
+    assert (summaries(outcomes), crowd.most) == (["a done"] * 6, 2)
 
 
 def test_time_in_the_queue_is_not_on_the_clock(dispatcher, start_model):
-    model = start_model(by_goal(stuck=[Hang()], queued=[done]))
-    process = dispatcher.start("batch", *model.flags, "--max-agents=1", "-")
-    send(process, {"goal": "stuck", "timeout": 2})
-    model.wait_for_requests(1)
-    send(process, {"goal": "queued", "timeout": 1.5})
-    assert column(finish(process), "status") == ["timeout", "ok"]
+    def attempt(seconds):
+        model = start_model(by_goal(stuck=[Hang()], queued=[done]))
+        tasks = [
+            {"goal": "stuck", "timeout": seconds * 1.5},
+            {"goal": "queued", "timeout": seconds},
+        ]
+        stuck, queued = dispatcher.batch(*model.flags, "--max-agents=1", tasks=tasks)
+        assert stuck["status"] == "timeout"
+        return model.goals if queued["status"] == "ok" else None
+
+    assert patiently(attempt)[-1] == "queued"
 
 
 def test_a_script_can_spawn_a_goal(dispatcher, start_model):

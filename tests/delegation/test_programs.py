@@ -9,6 +9,7 @@ import pytest
 from events import Watched, finish, read_line
 from harness import parse
 from operations.support import state_bytes
+from serve.support import Server, calls
 
 from .programs import ANSWER, CASES, FIXTURES, GOAL, MODELS, check, general, options
 from .support import KEYS, log_of
@@ -176,7 +177,45 @@ def test_an_empty_answer_is_never_ok(replay, name):
 def test_one_that_crashes_has_failed(replay):
     outcome = replay("claude", stdout=[], stderr=["Error: unknown option '--bare'"], exit_code=2)
     assert outcome["status"] == "failed" and "result" not in outcome
-    assert "unknown option" in outcome["error"]
+    assert "unknown option" in outcome["error"] and "2" in outcome["error"]
+
+
+def test_its_calls_are_limited_and_its_turns_counted_as_they_come(replay):
+    step = [line for line in fixture("claude")["stdout"] if "call_1_0" in line]
+    outcome = replay("claude", "--max-calls=2", stdout=step * 5, lingers=True)
+    assert (outcome["limit"], outcome["evidence"]["calls"]) == ("max_calls", {"Bash": 3})
+    assert outcome["usage"]["turns"] >= 2
+
+
+@every_program
+def test_one_that_answers_closes_its_output_and_stays_is_ended(replay, name):
+    check(name, "success", replay(name, "--timeout=30s", closes=True, lingers=True))
+
+
+@pytest.mark.parametrize("space", " \n\t")
+def test_gemini_is_kept_from_taking_a_word_for_a_file(replay, out, space):
+    replay("gemini", goal=f"Write to a@example.com about{space}@notes")
+    assert runs(out)[0]["stdin"].endswith(f"a@example.com about{space}\\@notes")
+
+
+def test_a_url_for_a_model_is_not_lent_to_a_program(dispatcher, install, out, site, start_site):
+    install("claude")
+    other = start_site()
+    dispatcher.write("config.toml", f'[model]\nmodel = "ollama/small"\nbase_url = "{other.origin}"')
+    flags = ["--config=config.toml", "--with=claude", "--allow-write=out"]
+    dispatcher.lines("agent", *flags, GOAL, env={"ANTHROPIC_BASE_URL": site.origin})
+    assert runs(out)[0]["env"]["ANTHROPIC_BASE_URL"].rstrip("/") == site.origin
+
+
+def test_a_served_script_cannot_choose_the_program(dispatcher, install, out):
+    dispatcher.write("out/claude", "#!/bin/sh\ntouch out/planted").chmod(0o755)
+    with closing(
+        Server(dispatcher.start("serve", *install("claude"), "--allow-tool=spawn"))
+    ) as server:
+        env = [f"PATH={out}:{dispatcher.env['PATH']}"]
+        outcome = server.run(code=calls("spawn", goal=GOAL), env=env)
+    check("claude", "success", outcome["result"])
+    assert not (out / "planted").exists()
 
 
 @every_program

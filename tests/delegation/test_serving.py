@@ -8,9 +8,9 @@ from events import column
 from harness import parse
 from mcp_protocol.support import HANDSHAKE, Client
 from models import Fail, Hang, call
-from serve.support import Server
+from serve.support import Server, calls
 
-from .support import by_goal, done, summaries
+from .support import ORCHESTRATOR, by_goal, done, summaries
 
 
 @pytest.fixture
@@ -75,7 +75,58 @@ def test_a_served_goal_cannot_drop_its_owner_s_verifier(dispatcher, serve, start
     dispatcher.write("yes.sh", """echo '{"healthy":true}'""")
     server = serve(*start_model(done).flags, "--verify=no.sh")
     assert server.run(goal="main")["status"] == "bad_result"
-    assert server.run(goal="main", verify="yes.sh")["status"] == "not_started"
+    dispatcher.write("out/no.sh", """echo '{"healthy":true}'""")
+    for fields in [{"verify": "yes.sh"}, {"cwd": "out"}]:
+        outcome = server.run(goal="main", **fields)
+        assert outcome["status"] == "not_started" and "`verify`" in outcome["error"]
+
+
+@pytest.mark.parametrize("field", ["env", "secret"])
+def test_a_served_goal_takes_no_variables(serve, start_model, field):
+    outcome = serve(*start_model([]).flags).run(goal="main", **{field: ["NAME=decoy-value"]})
+    assert outcome["status"] == "not_started" and field in outcome["error"]
+
+
+def test_a_goal_that_a_served_script_spawns_has_only_the_owner_s_variables(serve, start_model):
+    model = start_model(
+        [call("run", language="sh", code='echo "[${OWNER:-0}, ${SCRIPT:-0}]"'), done]
+    )
+    server = serve(*model.flags, "--allow-tool=spawn,run", "--env=OWNER=1")
+    server.run(code=calls("spawn", goal="main"), env=["SCRIPT=1"])
+    assert model.replies()[0]["result"] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "tools"),
+    [
+        ([], ["read_file", "run", "search", "spawn"]),
+        (["--allow-tool=read_file"], ["read_file"]),
+        (["--allow-tool=read_file", ORCHESTRATOR], ["read_file", "spawn"]),
+    ],
+)
+def test_a_served_goal_has_the_usual_tools_unless_its_owner_named_some(
+    serve, start_model, flags, tools
+):
+    model = start_model(done)
+    serve(*model.flags, *flags).run(goal="main", role="orchestrator")
+    assert sorted(model.last().tools) == tools
+
+
+def test_an_owner_s_leaf_role_is_a_bound(serve, start_model):
+    outcome = serve(*start_model([]).flags, "--role=leaf").run(goal="main", role="orchestrator")
+    assert outcome["status"] == "not_started" and "`role`" in outcome["error"]
+
+
+def test_a_script_that_spawns_a_goal_cannot_deadlock_with_served_goals(serve, start_model):
+    server = serve(*start_model(done).flags, "-j1", "--max-agents=1", "--allow-tool=spawn")
+    server.register("hold")
+    script = server.ask(
+        "run", code="import subagent; subagent.call('hold')" + calls("spawn", goal="child")
+    )
+    holding = server.tool_call()
+    assert summaries([server.run(goal="main")]) == ["main done"]
+    server.answer(holding, {})
+    assert summaries([server.result(script)["result"]]) == ["child done"]
 
 
 def test_delegate_is_offered_only_with_a_model(connect, start_model):

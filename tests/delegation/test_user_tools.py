@@ -3,9 +3,9 @@
 import json
 
 from mcp_protocol.support import CONFIG, configure, toy
-from models import call
+from models import Call, call, calls
 
-from .support import by_goal, done, every_provider
+from .support import Crowd, by_goal, done, every_provider
 
 
 @every_provider
@@ -73,3 +73,40 @@ def test_a_named_tool_can_be_a_goal_with_one_place_for_both(dispatcher, start_mo
     dispatcher.lines("agent", *flags, "main")
     assert model.replies() == [{"summary": "advise done"}]
     assert "tides" in model.last("advise").goal
+
+
+def with_helper(dispatcher, model):
+    config = f'[model]\nmodel = "{model.name}"\nbase_url = "{model.url}"\n'
+    dispatcher.write("tools.toml", f'{config}[tool.helper]\ngoal = "help"\n')
+    return ["agent", "--config=tools.toml", "--allow-tool=helper"]
+
+
+def test_a_named_goal_spends_its_caller_s_budget(dispatcher, start_model):
+    model = start_model(
+        by_goal(main=[call("helper"), done], help=[call("search", pattern="x")] * 9)
+    )
+    [outcome] = dispatcher.lines(*with_helper(dispatcher, model), "--max-turns=3", "main")
+    assert (outcome["limit"], model.goals) == ("max_turns", ["main", "help", "help"])
+    assert (outcome["usage"]["tokens"], outcome["evidence"]["calls"]) == (
+        330,
+        {"helper": 1, "search": 2},
+    )
+
+
+def test_named_goals_queue_for_max_agents(dispatcher, start_model):
+    crowd = Crowd(2)
+    model = start_model(by_goal(main=[calls(*[Call("helper", {})] * 6), done], help=[crowd]))
+    dispatcher.lines(*with_helper(dispatcher, model), "--max-agents=2", "main")
+    assert (model.replies(), crowd.most) == ([{"summary": "help done"}] * 6, 2)
+
+
+def test_what_a_named_tool_writes_is_in_the_evidence(dispatcher, agent, out):
+    config = """
+        [tool.save]
+        language = "sh"
+        code = "touch out/saved; echo {}"
+        allow_write = ["out"]
+    """
+    dispatcher.write("tools.toml", config)
+    outcome, _ = agent([call("save"), done], "--config=tools.toml", "--allow-tool=save")
+    assert outcome["evidence"]["files_changed"] == [str(out / "saved")]

@@ -36,7 +36,7 @@ def test_the_sandbox_guards_the_hosts_files(dispatcher, host):
     read, write = "cat data/private", "touch data/new && echo {}"
     tasks = [
         sh("read", read),
-        sh("write", write, allow_read=["data"]),
+        sh("write", write, allow_read=["~/data"]),
         sh("granted read", read, allow_read=["~/data"]),
         sh("granted write", write, allow_write=[f"{host.home}/data"]),
         sh("control", read, sandbox=False),
@@ -85,4 +85,15 @@ def test_paths_are_the_hosts(dispatcher, host, field, code, given_in, path):
     fields = {} if flags else {field: path if field == "cwd" else [path]}
     tasks = manifest(dispatcher, sh("t", code, **fields))
     [outcome] = dispatcher.batch(*on("a"), *flags, tasks, env={"HOME": str(dispatcher.cwd)})
-    assert outcome["status"] == "ok", outcome
+    if (field, path) == ("allow_read", "data"):
+        assert outcome["status"] == "not_started" and "`cwd`" in outcome["error"]
+    else:
+        assert outcome["status"] == "ok", outcome
+
+
+def test_a_relative_grant_starts_at_cwd_and_never_opens_the_home(dispatcher, host):
+    host.make_directory("data")
+    task = sh("home", "touch made; echo {}", allow_write=["."])
+    tasks = manifest(dispatcher, task, {**task, "id": "data", "cwd": "data"})
+    assert column(dispatcher.batch(*on("a"), tasks), "status") == ["not_started", "ok"]
+    assert list(host.home.rglob("made")) == [host.home / "data/made"]

@@ -98,7 +98,10 @@ def test_ssh_becomes_no_master_and_gets_no_terminal(dispatcher, fleet):
         "printf 'no final newline'",
         r"printf '\377\033[31m\0\r\n{\"id\": \"false\"}\n'",
         "seq 50000; seq 50000 >&2",
-        "(n=0; until [ -e speak ] || ((n++ > 2000)); do sleep 0.01; done; echo late; : >spoke) &",
+        *(
+            f"(until [ -e speak ] || ((n++ > 2000)); do sleep 0.01; done; printf '{late}'; : >spoke) &"
+            for late in [r"a line\n", "no newline", r"\351\n"]
+        ),
     ],
 )
 def test_banners_and_start_up_files_do_no_harm(dispatcher, fleet, noise):
@@ -139,6 +142,11 @@ def test_the_binary_is_found(dispatcher, host, place, is_usual):
     host.binary.rename(path)
     flags = [] if is_usual else ["--remote-binary", path]
     assert dispatcher.run(*on("a"), *flags, *PING)["status"] == "ok"
+
+
+def test_the_binary_may_be_named_from_the_hosts_home(dispatcher, host):
+    host.binary.rename(host.home / "a b")
+    assert dispatcher.run(*on("a"), "--remote-binary=~/a b", *PING)["status"] == "ok"
 
 
 def test_a_hosts_file_as_people_write_it(dispatcher, fleet):

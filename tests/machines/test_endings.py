@@ -85,6 +85,11 @@ def test_killing_the_far_side_gives_unknown(dispatcher, host):
     assert all(each.dies() for each in work)
 
 
+def test_an_outcome_that_noise_has_spoilt_is_unknown(dispatcher, host):
+    host.write("bin/dispatcher", f"#!/bin/sh\n{host.binary} remote | sed -u s/Ended/noise/\n")
+    assert dispatcher.run(*on("a"), "--sh", "echo {}")["status"] == "unknown"
+
+
 def test_fail_fast_reaches_other_hosts(dispatcher, fleet):
     a, b = map(fleet.add, "ab")
     task = held("t")

@@ -98,6 +98,20 @@ def test_shares_resume_side_by_side(dispatcher):
     assert runs(dispatcher) == ["a", "b"]
 
 
+def test_resume_follows_a_task_into_another_share(dispatcher):
+    tasks = manifest(dispatcher, held("lost"), counted("done"))
+    dispatcher.batch(tasks, "--resume=r", "--shard=2/2")
+    process = dispatcher.start("batch", tasks, "--resume=r", "--shard=1/2")
+    pid_of(dispatcher, "lost")
+    process.kill()
+    process.wait()
+    release(dispatcher)
+    manifest(dispatcher, counted("new"), held("lost"), counted("done"))
+    first, second = (dispatcher.batch(tasks, "--resume=r", f"--shard={n}/2")[1:] for n in [1, 2])
+    assert column(first + second, "status") == ["ok", "ok", "unknown"]
+    assert runs(dispatcher) == ["done", "lost", "new"]
+
+
 def test_a_report_has_outcomes_only_and_can_be_read_again(dispatcher):
     joined = dispatcher.call("report", stdin="".join(itertools.chain(*split(dispatcher, 2)))).stdout
     assert column(parse(joined), "id") == list("acebdf")
@@ -140,11 +154,14 @@ def test_a_repeated_share_fills_no_gap(dispatcher):
     assert report(dispatcher, first[:-1], first, second) == (0, {})
 
 
-def test_tasks_with_one_id_are_each_counted(dispatcher):
-    share = dispatcher.call("batch", "-", "--shard=1/1", stdin=f"{json.dumps(answers('a'))}\n" * 2)
-    lines = share.stdout.splitlines(keepends=True)
-    assert report(dispatcher, lines[:-1])[0] == 3
-    assert report(dispatcher, lines) == (0, {})
+def test_tasks_with_one_id_are_refused(dispatcher):
+    stdin = f"{json.dumps(answers('twin'))}\n" * 2
+    assert "twin" in refusal(dispatcher.call("batch", "-", "--shard=1/2", stdin=stdin))
+
+
+def test_a_share_from_another_batch_fills_no_gap(dispatcher):
+    whole, [other, _] = split(dispatcher, 2), split(dispatcher, 2, "uvwxyz")
+    assert report(dispatcher, *whole, other)[0] == 3
 
 
 def test_shares_may_be_interleaved(dispatcher):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from events import column, finish
-from operations.support import manifest, sh, state_bytes
+from operations.support import manifest, refusal, sh, state_bytes
 
 from .support import held, on, release
 
@@ -71,10 +71,25 @@ def test_what_stays_behind_is_named(dispatcher, host):
         {"goal": "Hello", "model": "ollama/none", "base_url": f"http://127.0.0.1:{host.port}"},
         sh("after", "echo {}"),
     ]
-    *refused, after = dispatcher.batch(*on("a"), "--tool", "named=sibling.py", tasks=tasks)
+    *refused, after = dispatcher.batch(*on("a"), tasks=tasks)
     for outcome, cause in zip(refused, ["'sibling'", "16 MiB", "`named`", "another host"]):
         assert cause in outcome["error"]
     assert after["status"] == "ok"
+
+
+@pytest.mark.parametrize("flag", ["--tool=named=tool.sh", "--mcp-config=servers.json", "--dry-run"])
+def test_options_for_this_machine_are_refused(dispatcher, fleet, flag):
+    message = refusal(dispatcher.call("run", *on("a"), flag, "--sh", "echo {}"))
+    assert flag.split("=")[0] in message and "--host" in message
+    assert fleet.calls() == []
+
+
+def test_an_upload_may_outlast_the_silence_that_ends_a_connection(dispatcher, host):
+    trickle = "import os, time\nwhile part := os.read(0, 4096): os.write(1, part); time.sleep(0.25)"
+    host.write("bin/dispatcher", f"#!/bin/sh\npython3 -c '{trickle}' | {host.binary} remote\n")
+    # 33 seconds of that, in base64.
+    dispatcher.write("large.sh", "echo [1] #" + "x" * (33 * 4 * 3072))
+    assert dispatcher.run(*on("a"), "large.sh")["result"] == [1]
 
 
 def test_arguments_never_meet_a_shell(dispatcher, fleet, host):

@@ -39,6 +39,13 @@ def test_list_and_wait(dispatcher, connect):
     assert client.listed()[job]["state"] == "done"
 
 
+def test_jobs_do_not_keep_a_call_waiting(connect, watch):
+    client = connect("-j1")
+    _, process = lingering(client, watch)
+    assert client.run(code="print([1])")["result"] == [1]
+    assert process.alive()
+
+
 def test_stop_kills_a_job(connect, watch):
     client = connect()
     job, process = lingering(client, watch)

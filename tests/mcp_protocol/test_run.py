@@ -19,8 +19,9 @@ from .support import HANDSHAKE, STATELESS
         {"code": "console.log('[1]')", "language": "node"},
         {"script": "first.sh", "args": ["1"], "timeout": 50.5},
         {"code": "print([1])", "script": "", "args": [], "language": None, "background": False},
+        {"code": "print([1])", "timeout": 0},
     ],
-    ids=["python", "sh", "node", "script", "blanks"],
+    ids=["python", "sh", "node", "script", "blanks", "zero"],
 )
 def test_ways_to_give_the_work(dispatcher, connect, arguments):
     dispatcher.write("first.sh", 'echo "[$1]"')
@@ -46,6 +47,11 @@ def test_bad_arguments_are_explained_to_the_model(connect):
     assert "language" in client.refusal("run", code="print([1])", language="cobol")
     assert "command" in client.refusal("run", command="ls")
     assert "timeout" in client.refusal("run", code="print([1])", timeout=-1)
+    assert "delegate" not in client.refusal("run", tasks=[{"code": "print([1])"}])
+
+
+def test_a_huge_id_does_not_come_back(connect):
+    assert len(connect().refusal("run", code="print([1])", id="x" * 100_000)) < 16 << 10
 
 
 @pytest.mark.parametrize("line", [b"", b"not json", b"\xff", b"[]", b'{"id": 99}'], ids=repr)

@@ -17,7 +17,7 @@ def servers(dispatcher):
     configure(dispatcher, toy=toy(), other=toy())
 
 
-def test_params_and_replies_pass_unchanged(dispatcher):
+def test_text_and_numbers_of_up_to_64_bits_pass_unchanged(dispatcher):
     params = {"text": "é\n\u2028", "nested": [{"none": None}], "n": 2**63 + 1, "x": 0.1}
     assert call(dispatcher, "toy.echo", params, CONFIG) == {
         "content": [{"type": "text", "text": "echoed"}],
@@ -96,6 +96,7 @@ def test_the_list_is_brief_and_a_search_gives_schemas(dispatcher, language, code
         ("toy.echo", ["toy.echo"]),
         ("toy.get_*", GETTERS),
         ("toy.{echo,big},search", ["search", "toy.big", "toy.echo"]),
+        ("{toy.big,other.echo}", ["other.echo", "toy.big"]),
         ("*.echo", ["other.echo", "toy.echo"]),
         ("search", ["search"]),
     ],
@@ -104,6 +105,12 @@ def test_a_script_sees_and_reaches_only_what_it_is_granted(dispatcher, patterns,
     listed, denied = calls(dispatcher, [("tools", {}), ("toy.die", {})], CONFIG, tools=patterns)
     assert column(listed, "name") == names
     assert denied["code"] == "denied"
+
+
+@pytest.mark.parametrize("cursor", ["", "9"], ids=["empty", "repeated"])
+def test_a_list_ends_at_a_cursor_that_leads_nowhere(dispatcher, cursor):
+    configure(dispatcher, toy=toy(env={"LAST_CURSOR": cursor}))
+    assert len(call(dispatcher, "tools", {}, CONFIG, tools="toy.*")) == 10
 
 
 def test_a_denial_names_the_grant(dispatcher):

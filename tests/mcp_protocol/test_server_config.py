@@ -83,6 +83,7 @@ def test_a_bad_file_is_explained_without_its_values(dispatcher, content, cause):
     [
         ("API_TOKEN", DECOY),
         ("API_TOKEN", "${GIVEN}"),
+        ("GITHUB_PAT", "${GIVEN}"),
         ("DATABASE_URL", f"postgres://user:{DECOY}@127.0.0.1/db"),
         ("DATABASE_URL", "postgres://user:${GIVEN}@127.0.0.1/db"),
         ("DATABASE_URL", "${GIVEN_URL}"),
@@ -124,10 +125,12 @@ def test_a_script_finds_no_credential_by_itself(dispatcher, connect, base):
         {"url": "http://127.0.0.1:9/mcp", "headers": {"Authorization": f"Bearer {DECOY}"}},
         {"url": f"http://127.0.0.1:9/mcp?api_key={DECOY}"},
         toy(env={"API_TOKEN": DECOY}, disabled=True),
+        {"url": f"http://127.0.0.1:9/{DECOY}/mcp"},
+        toy(),
     ],
-    ids=["env", "default", "argument", "header", "url", "disabled"],
+    ids=["env", "default", "argument", "header", "url", "disabled", "path", "none"],
 )
-def test_a_write_grant_over_written_credentials_is_refused(dispatcher, entry):
+def test_a_write_grant_over_the_file_is_refused(dispatcher, entry):
     configure(dispatcher, toy=entry)
     code = f"echo [$(grep -c {DECOY} servers.json)]"
     outcome = dispatcher.run(CONFIG, "--allow-write=.", "--sh", code)
@@ -135,7 +138,30 @@ def test_a_write_grant_over_written_credentials_is_refused(dispatcher, entry):
     assert "servers.json" in outcome["error"]
 
 
-def test_a_write_grant_over_named_credentials_is_allowed(dispatcher):
-    configure(dispatcher, toy=toy(env={"API_TOKEN": "${GIVEN}", "LEVEL": "debug"}))
-    reply = call(dispatcher, "toy.echo", {}, CONFIG, "--allow-write=.", env={"GIVEN": DECOY})
-    assert text_of(reply) == "echoed"
+@pytest.mark.parametrize("source", ["cwd", "program", "argument"])
+def test_a_script_cannot_write_what_its_server_runs(dispatcher, source):
+    planted = dispatcher.write("out/server", "#!/bin/sh\n")
+    planted.chmod(0o755)
+    entries = {
+        "cwd": toy(cwd="out"),
+        "program": {"command": str(planted)},
+        "argument": toy("out/server"),
+    }
+    configure(dispatcher, toy=entries[source])
+    words = [CONFIG, "--allow-write=out", "--sh", "echo {}"]
+    outcome = dispatcher.run("--allow-tool=toy.echo", *words)
+    assert outcome["status"] == "not_started" and "MCP server toy" in outcome["error"]
+    assert dispatcher.run(*words)["status"] == "ok"
+
+
+def test_a_write_grant_elsewhere_is_allowed(dispatcher):
+    dispatcher.write("out/file", "")
+    configure(dispatcher, toy=toy())
+    assert text_of(call(dispatcher, "toy.echo", {}, CONFIG, "--allow-write=out")) == "echoed"
+
+
+def test_inherited_credentials_are_masked_and_settings_are_not(dispatcher):
+    configure(dispatcher, toy=toy())
+    env = {"OTHER_API_KEY": DECOY, "GIT_AUTHOR_NAME": "Ada Lovelace", "SEARCH_PATH": "here:there"}
+    answers = calls(dispatcher, [("toy.get_env", {"name": name}) for name in env], CONFIG, env=env)
+    assert list(map(text_of, answers)) == ["***", "Ada Lovelace", "here:there"]

@@ -4,7 +4,7 @@ import signal
 from contextlib import closing
 
 import pytest
-from events import column, read_line
+from events import column, read_line, until_exists
 from harness import PATIENCE
 from serve.support import Server
 from tools.support import call, calls, result_of
@@ -132,3 +132,16 @@ def test_a_server_that_cannot_start_leaves_the_others(dispatcher):
 def test_a_server_that_has_only_the_stateless_revision(dispatcher):
     configure(dispatcher, toy=toy("--stateless"))
     assert call(dispatcher, "toy.echo", {"n": 1}, CONFIG)["structuredContent"] == {"n": 1}
+
+
+def test_calls_that_waited_for_a_start_end_with_their_task(dispatcher, connect):
+    failing = f"echo $$ >>starts; {until_exists('released')}exit 1"
+    configure(dispatcher, toy={"command": "sh", "args": ["-c", failing]})
+    client = connect(*GRANTED)
+    job = client.background(code="import subagent; subagent.call_many([('toy.echo', {})] * 40)")
+    read_line(dispatcher.cwd / "starts")
+    client.jobs("stop", id=job)
+    dispatcher.write("released", "")
+    # This call queues behind any that are left.
+    assert client.calls("toy.echo")[0]["code"] == "unavailable"
+    assert len(noted(dispatcher, "starts")) <= 4

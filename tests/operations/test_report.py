@@ -49,3 +49,11 @@ def test_the_completion_time_is_the_outcomes_or_else_the_files(dispatcher):
     found = gauges(dispatcher.call("report", "saved", "--format", "prometheus").stdout)
     assert [found["completion_timestamp_seconds", name] for name in "ab"] == [500, 86400]
     assert found["duration_seconds", "a"] == 0.004
+
+
+def test_it_writes_other_formats_to_files(dispatcher):
+    done = dispatcher.call("report", dispatcher.write("saved", OK), "--output", "tap=all.tap")
+    assert (done.returncode, done.stdout) == (0, OK)
+    assert (dispatcher.cwd / "all.tap").read_text() == dispatcher.call(
+        "report", "saved", "--format=tap"
+    ).stdout

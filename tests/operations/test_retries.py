@@ -1,10 +1,11 @@
 import signal
+from pathlib import Path
 
 import pytest
-from events import LINGER, finish
+from events import LINGER, column, finish, next_outcome, send
 from harness import wait_for
 
-from .support import CRITICAL, WARNING, counted, echo, manifest, runs
+from .support import CRITICAL, WARNING, answers, counted, echo, pid_of, runs
 
 ATTEMPT = "$(wc -l <runs)"
 
@@ -51,9 +52,14 @@ def test_the_error_and_log_are_from_the_last_attempt(dispatcher):
 
 
 def test_an_interrupt_ends_the_delay(dispatcher):
-    task = counted("a", "exit 1", retries=1, retry_delay=LINGER)
-    process = dispatcher.start("batch", manifest(dispatcher, task))
-    wait_for(lambda: runs(dispatcher))
+    task = counted("a", "echo $$ >a.pid; exit 1", retries=1, retry_delay=LINGER)
+    process = dispatcher.start("batch", "-", "-j2", "--unordered")
+    send(process, task)
+    attempt = Path(f"/proc/{pid_of(dispatcher, 'a')}")
+    wait_for(lambda: not attempt.exists())
+    # Time for the attempt to be judged.
+    send(process, answers("later"))
+    assert next_outcome(process)["id"] == "later"
     process.send_signal(signal.SIGTERM)
-    assert len(finish(process)) == 1
+    assert column(finish(process), "status") == ["cancelled"]
     assert (process.returncode, runs(dispatcher)) == (128 + signal.SIGTERM, ["a"])

@@ -74,3 +74,12 @@ def calling(*wanted, **fields):
 
 def everything_kept(dispatcher):
     return b"".join(path.read_bytes() for path in dispatcher.state.rglob("*") if path.is_file())
+
+
+def patiently(attempt):
+    """What `attempt(seconds)` first returns, as its time limit grows. It returns None when the limit
+    passed before the task had got far enough, as it can on a busy machine."""
+    for seconds in [0.5, 3, 20]:
+        if (found := attempt(seconds)) is not None:
+            return found
+    raise AssertionError("the task never got far enough")

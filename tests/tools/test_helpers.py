@@ -3,7 +3,7 @@
 import pytest
 from events import column
 
-from .support import ALL_TOOLS, result_of, script
+from .support import ALL_TOOLS, patiently, result_of, script
 
 AWKWARD = 'a "b" \\n \t\x1e\x01 é \u2028 😀 $(x) %s }\n\nend'
 KINDS = ["python", "node", "sh"]
@@ -122,9 +122,12 @@ def test_dying_of_a_missing_tool_names_the_grant(dispatcher, kind, flags):
     ],
 )
 def test_a_time_out_on_stdin_points_to_the_helper(dispatcher, flag, code):
-    outcome = dispatcher.run(ALL_TOOLS, "--timeout=1", flag, code)
-    assert outcome["status"] == "timeout"
-    assert "subagent.input" in outcome.get("hint", ""), outcome
+    def attempt(seconds):
+        outcome = dispatcher.run(ALL_TOOLS, f"--timeout={seconds}", flag, code)
+        assert outcome["status"] == "timeout"
+        return outcome.get("hint")
+
+    assert "subagent.input" in patiently(attempt)
 
 
 @pytest.mark.parametrize(

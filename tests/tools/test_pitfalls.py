@@ -3,7 +3,7 @@
 from events import LINGER, next_outcome, send
 from harness import PATIENCE
 
-from .support import ALL_TOOLS, calls, result_of, script
+from .support import ALL_TOOLS, calls, patiently, result_of, script
 
 
 def test_a_background_child_does_not_empty_the_result(dispatcher):
@@ -19,8 +19,13 @@ def test_a_background_child_does_not_empty_the_result(dispatcher):
 def test_a_call_does_not_run_on_after_the_time_out(dispatcher, server):
     code = f""". "$SUBAGENT_SH"; subagent call http '{{"url": "{server.url("hang")}"}}'"""
     process = dispatcher.start("batch", ALL_TOOLS, server.grant, "-")
-    send(process, {"code": code, "language": "sh", "timeout": 1})
-    outcome = next_outcome(process)
+
+    def attempt(seconds):
+        send(process, {"code": code, "language": "sh", "timeout": seconds})
+        outcome = next_outcome(process)
+        return outcome if server.requests else None
+
+    outcome = patiently(attempt)
     assert outcome["status"] == "timeout"
     assert "subagent.input" not in outcome.get("hint", "")
     assert server.hung_up.wait(PATIENCE)

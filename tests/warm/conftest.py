@@ -3,7 +3,7 @@ import shutil
 import pytest
 from events import Watched
 
-pytest.register_assert_rewrite("warm.support", "warm.comparison", "sandbox.box")
+pytest.register_assert_rewrite("warm.support", "warm.comparison", "sandbox.box", "tools.support")
 
 from .comparison import Comparison, other_python
 from .support import PYTHON, Slot, make_venv, plain_environment

@@ -103,6 +103,10 @@ UNFINISHED = {
         print("a")
     """,
     "closed_stdout": "import sys; print('a'); sys.stdout.close()",
+    "patched_builtins": """
+        import builtins
+        builtins.vars = builtins.isinstance = builtins.type = builtins.map = None
+    """,
     "c_stdio": "import ctypes; ctypes.CDLL(None).printf(b'from C')",
 }
 # With the exit code or the signal.
@@ -147,3 +151,18 @@ def test_an_exit(compare, name, form):
     code, ending = EXITS[name]
     outcome = compare(code, inline=form == "inline")
     assert outcome.get("exit_code", outcome.get("signal")) == ending
+
+
+def test_finalisation_is_skipped_unless_it_has_work(compare):
+    code = """
+        import os, sys
+        def hook(event, _, write=os.write):
+            if event == "cpython.PyInterpreterState_Clear": write(1, b"finalised")
+        sys.addaudithook(hook)
+        import json, re, subprocess
+        json.dumps(re.findall("a", "a"))
+    """
+    assert result(compare.cold.cold(code))["text"] == "finalised"
+    assert result(compare.preloaded.warm(code))["text"] == ""
+    with_a_file = f"{code}    file = open('/dev/null')"
+    assert result(compare.preloaded.warm(with_a_file))["text"] == "finalised"

@@ -1,5 +1,7 @@
 """Programs that use the standard library give the same answer warm and cold."""
 
+from textwrap import dedent
+
 from .comparison import cases
 from .support import result
 
@@ -26,6 +28,14 @@ PROGRAMS = {
         import logging
         record = logging.makeLogRecord({})
         print(record.relativeCreated <= (time.time() - before) * 1000 + 0.01)
+    """,
+    "logging_config": """
+        import logging
+        print(list(logging.root.manager.loggerDict))
+        import logging.config
+        logging.config.dictConfig({"version": 1})
+        import asyncio, concurrent.futures
+        print([logging.getLogger(name).disabled for name in ["asyncio", "concurrent.futures"]])
     """,
     "argparse": """
         import argparse
@@ -134,6 +144,12 @@ PROGRAMS = {
         random.seed(1)
         print(random.random(), uuid.uuid5(uuid.NAMESPACE_DNS, "a"))
     """,
+    "registries": """
+        import copyreg, decimal, fractions, pickle, re
+        print(decimal.Decimal("0.5") == fractions.Fraction(1, 2), pickle.dumps(re.compile("a")))
+        copyreg.pickle(range, lambda _: (str, ("reduced",)))
+        print(pickle.loads(pickle.dumps(range(1))))
+    """,
     "archives": """
         import gzip, io, tarfile, zipfile
         archive = zipfile.ZipFile("out/a.zip", "w")
@@ -200,6 +216,14 @@ def test_a_program(compare, code):
     result(compare(code))
 
 
+@cases(PROGRAMS)
+def test_a_program_behind_an_import_hook(compare, code):
+    """As after `import six`: modules are imported afresh, beside the preloaded ones."""
+    hook = "import sys; sys.meta_path.append(type('Finder', (), {'find_spec': lambda *_: None}))"
+    first, future, rest = dedent(code).partition("from __future__ import annotations\n")
+    result(compare(f"{future}{hook}\n{first}{rest}"))
+
+
 def test_the_helper_with_tools(compare):
     code = """
         import subagent
@@ -221,7 +245,7 @@ def test_a_module_really_is_preloaded(compare):
     code = """
         import sys
         sys.addaudithook(lambda event, details: event == "exec" and print("executed"))
-        import asyncio, json, logging, ssl, urllib.request
+        import json, logging, ssl, urllib.request
     """
     assert "executed" in result(compare.cold.cold(code))["text"]
     assert result(compare.preloaded.warm(code))["text"] == ""

@@ -141,6 +141,14 @@ def test_a_runner_keeps_two_servers(dispatcher):
     assert counts == [1, 2, 2, 2]
 
 
+def test_three_kinds_in_rotation_do_not_evict_each_other(dispatcher):
+    slot, servers = Slot(dispatcher), []
+    for number in range(21):
+        slot.run("pass", env=[f"KIND={number % 3}"])
+        servers.append(set(slot.servers()))
+    assert len(servers[-1]) == 2 and servers[-9:] == [servers[-1]] * 9
+
+
 def test_only_32_runners_keep_servers(dispatcher):
     count, ended = 34, 0
     process = dispatcher.start("batch", "-j", count, STEADY_RULES, "--allow-write=.", "-")

@@ -4,6 +4,7 @@ from textwrap import dedent
 
 import pytest
 from test_limits import BURN, BURNERS, STAY, exceeded, workers
+from tools.support import patiently
 
 from .support import IS_WARM, result
 
@@ -21,8 +22,12 @@ def run(slot, mode):
 
 
 def test_time(run):
-    outcome = run(f"print([1]); {STAY}", timeout="400ms")
-    assert (outcome["status"], outcome["partial"]) == ("timeout", [1])
+    def attempt(seconds):
+        outcome = run(f"print([1]); {STAY}", timeout=seconds)
+        assert outcome["status"] == "timeout"
+        return outcome.get("partial")
+
+    assert patiently(attempt) == [1]
     assert run(STAY, idle_timeout="100ms")["status"] == "stalled"
 
 
@@ -38,8 +43,12 @@ def test_grace(run, dispatcher):
     """
     assert run(code.format(20), timeout="200ms", grace="50ms")["status"] == "timeout"
     assert not (dispatcher.cwd / "tidied").exists()
-    assert run(code.format(0.05), timeout="500ms", grace="20s")["status"] == "timeout"
-    assert (dispatcher.cwd / "tidied").exists()
+
+    def attempt(seconds):
+        outcome = run(code.format(0.05), timeout=seconds, grace="20s")
+        return outcome if (dispatcher.cwd / "tidied").exists() else None
+
+    assert patiently(attempt)["status"] == "timeout"
 
 
 def test_memory(run):

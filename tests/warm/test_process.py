@@ -1,5 +1,7 @@
 """A fork looks like a process that was just started."""
 
+from pathlib import Path
+
 import pytest
 
 from .comparison import cases
@@ -47,3 +49,10 @@ def test_what_a_script_sees_of_itself(compare, code, inline):
 @cases(SOURCES)
 def test_how_source_is_read(compare, code):
     assert compare(code)["status"] == ("failed" if code == SOURCES["not_utf_8"] else "ok")
+
+
+def test_a_search_for_a_process_does_not_match_the_interpreter(slot):
+    started = slot()
+    started.warm("pass")
+    for pid in started.family()[1:]:
+        assert Path(f"/proc/{pid}/cmdline").read_bytes().rstrip(b"\0") == b"subagent-warm"

@@ -97,7 +97,7 @@ def test_the_server_is_out_of_reach(box):
         *test_processes.ACTS.values(),
         "open(f'/proc/{pid}/mem')",
         "open(f'/proc/{pid}/oom_score_adj', 'w')",
-        "open(open(f'/proc/{pid}/cmdline').read().split(chr(0))[1], 'a')",
+        "open(os.path.dirname(os.environ['SUBAGENT_SH']) + '/warm/_subagent_server.py', 'r+')",
         "if libc.ptrace(0x4206, pid, None, None): raise OSError(ctypes.get_errno(), 'seize')",
     ]
     prelude = "import ctypes, resource, signal; libc = ctypes.CDLL(None, use_errno=True)"

@@ -71,7 +71,8 @@ def answer(method, params):
         return {"protocolVersion": "2024-11-05", **about}
     if method == "tools/list":
         start = int(params.get("cursor") or 0)
-        more = {"nextCursor": str(start + PAGE)} if start + PAGE < len(TOOLS) else {}
+        cursor = str(start + PAGE) if start + PAGE < len(TOOLS) else os.environ.get("LAST_CURSOR")
+        more = {} if cursor is None else {"nextCursor": cursor}
         return {"tools": [describe(name) for name in list(TOOLS)[start : start + PAGE]], **more}
     if method == "tools/call" and params["name"] in TOOLS:
         return TOOLS[params["name"]](**params.get("arguments", {}))
