@@ -27,9 +27,9 @@ pub struct Config {
     pub mcp: McpConfig,
     /// If set, logs and jobs are kept as this directory's, and no others can be reached.
     pub workspace: Option<PathBuf>,
-    /// As `private_files`, and no task runs with a grant to write a directory that holds one,
-    /// since writing implies reading.
-    pub credential_files: Vec<PathBuf>,
+    /// Files that hold credentials, or commands that run unsandboxed. No task runs with a grant to
+    /// write a directory that holds one.
+    pub guarded_files: Vec<PathBuf>,
     /// Absolute paths that tasks may not read, besides the state and the tools' secret files.
     pub private_files: Vec<PathBuf>,
     /// How many levels of tasks `spawn` may make.
@@ -60,7 +60,7 @@ impl Config {
             tools: BTreeMap::new(),
             mcp: McpConfig::default(),
             workspace: None,
-            credential_files: Vec::new(),
+            guarded_files: Vec::new(),
             private_files: Vec::new(),
             max_depth: 1,
             max_agents: 3,

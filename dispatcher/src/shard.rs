@@ -38,6 +38,11 @@ pub struct Heading {
 }
 
 impl Shard {
+    /// The name of a lock that each share holds for itself.
+    pub fn qualify(name: &str, shard: Option<Self>) -> String {
+        shard.map_or(name.to_owned(), |shard| format!("{name} {shard}"))
+    }
+
     /// This share of a batch: every Nth task, from the Ith.
     pub fn take(self, items: Vec<Item>) -> anyhow::Result<(Heading, Vec<Item>)> {
         let (total, mut names, mut digest) = (items.len(), HashSet::new(), Sha256::new());

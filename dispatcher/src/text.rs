@@ -155,6 +155,20 @@ pub(crate) fn boundary(text: &str, at: usize) -> usize {
     (0..=at.min(text.len())).rfind(|&at| text.is_char_boundary(at)).unwrap_or(0)
 }
 
+/// The head and the tail of a text that is too long for a model.
+pub(crate) fn abridge(text: String, most: usize) -> String {
+    if text.len() <= most {
+        return text;
+    }
+    let (head, tail) = (boundary(&text, most * 3 / 4), boundary(&text, text.len() - most / 4));
+    format!(
+        "{}\n[{} bytes left out: ask for less, or filter with code]\n{}",
+        &text[..head],
+        tail - head,
+        &text[tail..]
+    )
+}
+
 /// The candidate that `word` is most likely a misspelling of.
 pub(crate) fn nearest<'a>(
     word: &str,

@@ -115,7 +115,12 @@ pub fn judge(
                 .or(adapted.filter(|json| json.as_str().starts_with('{')))
                 .map(|json| mask.json(json));
             outcome.hint = denial.map(|denial| mask.text(&denial.hint)).or_else(|| {
-                advice(status, may_await_stdin && task.goal.is_none(), stderr.cause.as_deref())
+                advice(
+                    task,
+                    status,
+                    may_await_stdin && task.goal.is_none(),
+                    stderr.cause.as_deref(),
+                )
             });
             (outcome.exit_code, outcome.signal) = match exit.filter(|_| stop.is_none()) {
                 Some(Exit::Code(code @ 1..)) => (Some(code), None),
@@ -153,12 +158,14 @@ fn accept(finding: &Finding, task: &Task, cause: Option<&str>) -> Result<(Json, 
     }
 }
 
-/// A shell names inline code by the file that held it, which means nothing to the reader.
+/// A shell names inline code, or a script that has travelled, by a path that means nothing to the
+/// reader.
 fn without_scratch_path(cause: &str) -> &str {
-    let start = cause
-        .find("/code: ")
-        .filter(|&at| cause[..at].contains(subagent_runner::sandbox::SCRATCH_PREFIX));
-    start.map_or(cause, |at| &cause[at + 1..])
+    let path = cause.split_once(": ").map(|(path, _)| path);
+    let path = path.filter(|path| {
+        path.starts_with('/') && path.contains(subagent_runner::sandbox::SCRATCH_PREFIX)
+    });
+    path.and_then(|path| path.rfind('/')).map_or(cause, |at| &cause[at + 1..])
 }
 
 /// A script is told of a refused call, and may do without. The refusal counts only if the script
@@ -181,8 +188,16 @@ fn denial_of_call(
     refused.filter(|_| died_of.is_some() || says_down).or(own)
 }
 
-fn advice(status: Status, may_await_stdin: bool, cause: Option<&str>) -> Option<String> {
+fn advice(
+    task: &Task,
+    status: Status,
+    may_await_stdin: bool,
+    cause: Option<&str>,
+) -> Option<String> {
     let advice = match status {
+        Status::NoResult if task.origin.is_some() => {
+            "print JSON last, as in print(json.dumps(result))"
+        }
         Status::NoResult => {
             "print JSON last, or put --adapter text, exit or nagios before the script"
         }
@@ -191,6 +206,14 @@ fn advice(status: Status, may_await_stdin: bool, cause: Option<&str>) -> Option<
         }
         Status::Failed if cause?.contains("Cannot find package 'subagent'") => {
             r#"in a module, use createRequire(import.meta.url)("subagent")"#
+        }
+        Status::Failed
+            if task.code.is_some() && cause?.contains("import statement outside a module") =>
+        {
+            r#"inline code uses require, as in require("subagent")"#
+        }
+        Status::Failed if cause?.ends_with("subagent: command not found") => {
+            r#"begin with . "$SUBAGENT_SH""#
         }
         _ => return None,
     };

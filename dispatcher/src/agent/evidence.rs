@@ -21,7 +21,7 @@ const LONGEST_ENTRY: usize = 300;
 pub struct Evidence {
     /// How often each tool was called.
     pub calls: BTreeMap<String, u64>,
-    /// How many of the calls to each tool ended in an error.
+    /// How many of the calls to each tool ended in an error, or in code that did not succeed.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub failed_calls: BTreeMap<String, u64>,
     /// Files whose contents a tool returned.
@@ -138,11 +138,20 @@ impl Plan {
             .for_each(|ledger| ledger.record(|all| all.count_call(&self.mask.text(tool))));
     }
 
+    pub(crate) fn record_failure(&self, tool: &str) {
+        self.task
+            .ledger
+            .iter()
+            .for_each(|ledger| ledger.record(|all| all.count_failure(&self.mask.text(tool))));
+    }
+
     pub(crate) fn record_answer(&self, tool: &str, params: &Json, answer: &Answer) {
-        let Some(ledger) = &self.task.ledger else { return };
+        if self.task.ledger.is_none() {
+            return;
+        }
         let value = |json: &Json| serde_json::from_str::<Value>(json.as_str()).unwrap_or_default();
         match (tool, answer) {
-            (_, Err(_)) => ledger.record(|evidence| evidence.count_failure(&self.mask.text(tool))),
+            (_, Err(_)) => self.record_failure(tool),
             ("read_file", Ok(_)) => self.record_file(List::Read, &value(params)["path"]),
             ("write_file" | "edit_file", Ok(_)) => {
                 self.record_file(List::Changed, &value(params)["path"])

@@ -133,7 +133,7 @@ impl Model {
             };
             match retries.next().and_then(|retry| delay(&error, retry)) {
                 Some(delay) => tokio::time::sleep(delay).await,
-                None => return Err(explain(error)),
+                None => return Err(explain(error, &self.url)),
             }
         }
     }
@@ -167,12 +167,14 @@ fn delay(error: &genai::Error, retry: u32) -> Option<Duration> {
     (is_passing && delay <= LONGEST_DELAY).then_some(delay)
 }
 
-fn explain(error: genai::Error) -> anyhow::Error {
+fn explain(error: genai::Error, base: &Url) -> anyhow::Error {
     let genai::Error::WebModelCall { webc_error, .. } = error else { return error.into() };
     match webc_error {
         webc::Error::ResponseFailedStatus { status, body, .. } => {
             let json: Value = serde_json::from_str(&body).unwrap_or_default();
-            anyhow!("the provider answered {status}: {}", complaint(&json).unwrap_or(&body))
+            let place =
+                if status == 404 { format!(" under {}", base.path()) } else { String::new() };
+            anyhow!("the provider answered {status}{place}: {}", complaint(&json).unwrap_or(&body))
         }
         webc::Error::Reqwest(why) => {
             let host = why.url().map(|url| url.origin().ascii_serialization()).unwrap_or_default();
@@ -204,6 +206,7 @@ fn read(response: ChatResponse, sent_bytes: usize) -> Reply {
         (Some(StopReason::MaxTokens(_)), _) => {
             Err(anyhow!("the model's answer was cut off at its length limit"))
         }
+        _ if text.starts_with("<think>") => Err(anyhow!("the model stopped while it was thinking")),
         (Some(StopReason::ContentFilter(why)), _) => Err(anyhow!("the model refused ({why})")),
         (Some(StopReason::Other(why)), _) if why == "MALFORMED_FUNCTION_CALL" => Ok(Turn::Garbled),
         (Some(StopReason::Other(why)), _) if !why.starts_with("eos") => {

@@ -62,6 +62,9 @@ impl Verifier {
             }
             Some(_) if checked.health() == Health::Healthy => return outcome,
             Some(result) => (Status::BadResult, result.as_str().to_owned()),
+            None if checked.status == Status::NoResult => {
+                (Status::BadResult, r#"no_result: the script must print {"healthy": true}"#.into())
+            }
             None if checked.status == Status::Cancelled => {
                 (Status::Cancelled, "stopped on request".into())
             }

@@ -27,20 +27,23 @@ Examples:
   dispatcher batch big.jsonl --shard 2/8 >share-2.jsonl";
 
 pub const AGENT: &str = "\
-For a goal, --timeout is 30m, --idle-timeout 5m, and the tools are read_file, search and run.
+A goal has an --idle-timeout of 5m. Its tools are read_file, search and run, unless --allow-tool
+names others. Code that it runs can use every grant.
 
 Examples:
   dispatcher agent --model anthropic/claude-sonnet-4-5 'Which test is flaky, and why?'
   dispatcher agent --model ollama/qwen3 --context @notes.md --max-turns 10 'Check these notes'
-  dispatcher agent --with codex --allow-write src --verify check.sh 'Fix the failing test'";
+  dispatcher agent --with codex --allow-write src --verify healthy.sh 'Fix the failing test'";
 
-pub const SERVE: &str = r#"The options are the most that a task may ask for.
+pub const SERVE: &str = r#"The options are the most that a task may ask for. A task picks its own timeout, up to --max-timeout,
+and a goal has that or 30m.
 
 Example:
   echo '{"jsonrpc":"2.0","id":1,"method":"run","params":{"code":"print({})"}}' | (cat; sleep 1) | dispatcher serve"#;
 
 pub const MCP: &str = "\
-The options are the most that a task may ask for.
+The options are the most that a task may ask for. A task picks its own timeout, up to --max-timeout,
+and a goal has that or 30m.
 
 Examples:
   claude mcp add dispatcher -- dispatcher mcp

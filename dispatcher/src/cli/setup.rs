@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{PathBuf, absolute};
 
 use clap::Args;
 use subagent_dispatcher::source::Defaults;
@@ -55,25 +55,20 @@ impl Setup {
                 .0;
         }
         // A tool's secret may be written in the configuration itself.
-        let mut secrets = config.tools.values().flat_map(|tool| &tool.secret).peekable();
-        let (has_any, has_literal) = (
-            secrets.peek().is_some(),
-            secrets.any(|entry| entry.contains('=') && !entry.contains("=@")),
-        );
-        let mut hidden = Vec::from_iter(
-            self.config.iter().filter(|_| has_any).map(|file| (PathBuf::from(file), has_literal)),
-        );
+        let secrets: Vec<&String> = config.tools.values().flat_map(|tool| &tool.secret).collect();
+        if let Some(file) = self.config.as_ref().filter(|_| !secrets.is_empty()) {
+            let is_written =
+                secrets.iter().any(|entry| entry.contains('=') && !entry.contains("=@"));
+            config.private_files.push(absolute(file)?);
+            config.guarded_files.extend(is_written.then(|| absolute(file)).transpose()?);
+        }
         if let Some(file) = &self.mcp_config {
             config.mcp = McpConfig::read(file)?;
-            hidden.push((file.clone(), true));
-        }
-        for (file, has_credentials) in hidden {
-            let list = if has_credentials {
-                &mut config.credential_files
-            } else {
-                &mut config.private_files
-            };
-            list.push(std::path::absolute(file)?);
+            config.guarded_files.push(absolute(file)?);
+            // Hiding a file in a project would make `grep -r` and `git diff` there `denied`.
+            config
+                .private_files
+                .extend(config.mcp.may_hold_secrets.then(|| absolute(file)).transpose()?);
         }
         Ok(config)
     }

@@ -109,8 +109,11 @@ fn execute(work: Work<'_>) -> Result<u8> {
         let tasks = (work.tasks)(CancellationToken::new());
         return super::runtime()?.block_on(describe(&Dispatcher::new(config)?, tasks, work.shard));
     }
-    let _lock =
-        options.lock.as_ref().map(|name| Lock::take(&state_directory()?, name)).transpose()?;
+    let _lock = options
+        .lock
+        .as_ref()
+        .map(|name| Lock::take(&state_directory()?, &Shard::qualify(name, work.shard)))
+        .transpose()?;
     let launch =
         match options.background.then(|| background::split(work.reads_stdin)).transpose()? {
             Some(Side::Caller(exit_code)) => return Ok(exit_code),

@@ -9,7 +9,7 @@ use subagent_runner::sandbox::{Access, Refusal, Remedy, SCRATCH_PREFIX};
 
 use super::message::{self, Use};
 use super::source::Source;
-use crate::output::{Complaint, NO_DATABASE, NO_REPOSITORY};
+use crate::output::{Complaint, NO_DATABASE, NO_REPOSITORY, READ_ONLY_DATABASE};
 use crate::plan::Plan;
 
 /// Files and directories that programs try in passing, and do as well without.
@@ -56,6 +56,11 @@ impl<'a> Inquiry<'a> {
                 .iter()
                 .filter_map(|path| self.refusal(path, Use::Read))
                 .collect();
+        }
+        if complaint.line.contains(READ_ONLY_DATABASE) {
+            // Even a reader of a database in WAL mode makes files beside it.
+            let databases = self.source.mentions.iter().filter(|path| is_database(path));
+            return databases.filter_map(|path| self.refusal(path, Use::Unlink)).collect();
         }
         let mut names = message::named_paths(&complaint.line);
         let how = message::infer_use(complaint, &names, &self.source.text);
@@ -121,6 +126,12 @@ impl<'a> Inquiry<'a> {
     }
 }
 
+fn is_database(path: &Path) -> bool {
+    path.is_file()
+        && crate::plan::script::head(path).is_ok_and(|head| head.starts_with(b"SQLite format 3"))
+}
+
 fn refused(verb: &str, path: &Path, remedy: Remedy) -> Refusal {
+    let path: PathBuf = path.components().collect();
     Refusal { what: format!("to {verb} {}", path.display()), remedy, voids_answer: true }
 }

@@ -8,18 +8,18 @@ use crate::plan::{Parent, Powers};
 use crate::tools::schema_of;
 
 /// The most bytes for each of the lists of what the sandbox allows.
-const LIST_BYTES: usize = 64;
+const LIST_BYTES: usize = 56;
 
 pub fn all(parent: &Parent) -> Vec<Tool> {
     let powers = &parent.powers;
     let run = format!(
         "Run code (Python by default) or a script, and get back only its conclusion. Use for noisy, \
          multi-step or independent work; calls overlap. Print JSON last; other output is dropped. \
-         `import subagent`: .input{}. {}. Tools: {}",
+         timeout is in seconds. `import subagent` (Node: require): .input{}. {}. Tools: {}",
         if powers.tools.is_empty() {
             ""
         } else {
-            ", .call(tool, **params), .tools(query) for schemas"
+            ", .call(tool, **params) (MCP tools give {content}), .tools(query) for schemas"
         },
         powers.sandbox(LIST_BYTES),
         Powers::list(&powers.tools, LIST_BYTES),

@@ -15,8 +15,15 @@ const UNREAD_BYTES: usize = 32 << 10;
 /// What git and SQLite say of a file that they may not read, without naming it.
 pub const NO_REPOSITORY: &str = "not a git repository";
 pub const NO_DATABASE: &str = "unable to open database file";
-const PERMISSION_SIGNS: [&str; 5] =
-    ["ermission denied", "peration not permitted", "AccessDeniedExc", NO_REPOSITORY, NO_DATABASE];
+pub const READ_ONLY_DATABASE: &str = "attempt to write a readonly database";
+const PERMISSION_SIGNS: [&str; 6] = [
+    "ermission denied",
+    "peration not permitted",
+    "AccessDeniedExc",
+    NO_REPOSITORY,
+    NO_DATABASE,
+    READ_ONLY_DATABASE,
+];
 const FILE_SIZE_SIGNS: [&str; 2] = ["ile too large", "File size limit exceeded"];
 
 static READS_AS_ERROR: LazyLock<Regex> = LazyLock::new(|| {

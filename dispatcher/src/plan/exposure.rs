@@ -13,9 +13,9 @@ impl Planner {
             plan.writable.iter().any(|root| file.starts_with(root) && *file != root)
         };
         let is_tool = plan.task.origin.as_ref().is_some_and(|origin| !origin.is_bound());
-        if let Some(file) = self.credential_files.iter().find(is_exposed).filter(|_| !is_tool) {
+        if let Some(file) = self.guarded_files.iter().find(is_exposed).filter(|_| !is_tool) {
             bail!(
-                "`allow_write` would expose the credentials in {}; move that file",
+                "`allow_write` would expose the credentials or commands in {}; move that file out of the grant",
                 file.display()
             );
         }
@@ -26,7 +26,7 @@ impl Planner {
                 .filter(|source| plan.writable_by_lineage().any(|root| source.starts_with(root)));
             if let Some(source) = writable.next() {
                 bail!(
-                    "`allow_write` covers {}, from which the MCP server {server} runs unsandboxed; give it another `cwd`",
+                    "`allow_write` covers {}, from which the MCP server {server} runs unsandboxed; set its `cwd` outside the grant",
                     source.display()
                 );
             }

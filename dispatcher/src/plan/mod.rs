@@ -1,10 +1,12 @@
 //! Resolving a task: everything that can be looked up or be wrong, before anything starts.
 
+mod describe;
 mod environment;
 mod exposure;
 mod git;
 mod goal;
 mod installation;
+mod launch;
 pub mod library;
 mod origin;
 mod parent;
@@ -17,17 +19,13 @@ mod warm;
 mod wary;
 
 use std::collections::BTreeMap;
-use std::ffi::{CString, OsStr, OsString};
-use std::os::unix::ffi::OsStringExt;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail};
-use serde_json::{Value, json};
-use subagent_runner::protocol::{Confinement, Launch, Warmth};
 use subagent_runner::sandbox::{self, Access, Grants, Network, Policy, ReadBase};
-use subagent_runner::tmpdir;
 
 use crate::agent::{Desk, Worker};
 use crate::mask::Mask;
@@ -35,6 +33,7 @@ use crate::task::{is_abstract_socket, resolve_path};
 use crate::tools::{Catalogue, Granted, Host};
 use crate::{Config, NetGrant, Read, Task};
 use environment::Environment;
+pub use launch::c_string;
 pub use origin::{Origin, Route};
 pub use parent::Parent;
 pub use powers::Powers;
@@ -86,7 +85,7 @@ pub struct Planner {
     server_sources: BTreeMap<String, Vec<PathBuf>>,
     runner: PathBuf,
     max_depth: u32,
-    credential_files: Vec<PathBuf>,
+    guarded_files: Vec<PathBuf>,
     git: git::GlobalConfig,
     landlock_abi: OnceLock<Result<u8, String>>,
     /// The places that a task named, and when they were last found to answer.
@@ -110,7 +109,7 @@ impl Planner {
         policy: Policy,
         library: PathBuf,
         config: &Config,
-        credential_files: &[PathBuf],
+        guarded_files: &[PathBuf],
     ) -> Result<Self> {
         library::install(&library)?;
         Ok(Self {
@@ -126,10 +125,7 @@ impl Planner {
             server_sources: config.mcp.sources(),
             runner: config.runner.clone(),
             max_depth: config.max_depth,
-            credential_files: credential_files
-                .iter()
-                .flat_map(|file| file.canonicalize())
-                .collect(),
+            guarded_files: guarded_files.iter().flat_map(|file| file.canonicalize()).collect(),
             landlock_abi: OnceLock::new(),
             answered: Mutex::default(),
         })
@@ -304,86 +300,6 @@ impl Plan {
     pub fn may_start_warm(&self) -> bool {
         self.first_path.is_some()
     }
-
-    /// What it takes to start warm, under the Landlock rules with this digest.
-    pub fn warmth(&self, server: &Path, rules: u64, lifetime: Duration) -> Option<Warmth> {
-        let secrets = self.task.secret.iter().filter_map(|entry| entry.split('=').next());
-        Some(Warmth {
-            server: c_string(server).ok()?,
-            first_path: c_string(self.first_path.as_ref()?).ok()?,
-            private: secrets.chain(["SUBAGENT_RPC", "SUBAGENT_TOOLS"]).map(str::to_owned).collect(),
-            rules,
-            lifetime,
-        })
-    }
-
-    /// The message that starts this task in the slot whose directory is `slot`.
-    pub fn launch(&self, slot: &Path) -> Result<Launch> {
-        let owned = |paths: &[PathBuf]| paths.iter().map(OsString::from).collect();
-        let words = self.invocation.words(slot, &self.task.args);
-        let variables = self.environment.entries(&slot.join(tmpdir::NAME), self.sandbox.is_some());
-        Ok(Launch {
-            program: c_string(&self.invocation.program.path)?,
-            args: words.into_iter().map(c_string).collect::<Result<_>>()?,
-            env: variables.map(c_string).collect::<Result<_>>()?,
-            cwd: c_string(&self.cwd)?,
-            limits: self.task.limits(),
-            writable: owned(&self.writable),
-            sandbox: self.sandbox.as_ref().map(|sandbox| Confinement {
-                landlock_abi: sandbox.landlock_abi,
-                network: sandbox.network.clone(),
-                sockets: owned(&sandbox.sockets),
-            }),
-            warmth: None,
-        })
-    }
-
-    /// The command, limits and effective grants, for `--dry-run`.
-    pub fn describe(&self) -> Value {
-        fn texts(items: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Vec<String> {
-            items.into_iter().map(|item| item.as_ref().to_string_lossy().into_owned()).collect()
-        }
-        let (task, limits) = (&self.task, self.task.limits());
-        let command = texts(self.invocation.words(Path::new(""), &task.args));
-        let command: Vec<String> = command.iter().map(|word| self.mask.text(word)).collect();
-        let sandbox = self.sandbox.as_ref().map(|sandbox| {
-            json!({
-                "read": task.read.unwrap_or_default(),
-                "allow_read": texts(sandbox.access.also_readable()),
-                "allow_write": texts(&self.writable),
-                "allow_socket": texts(&sandbox.sockets),
-                "allow_net": match &sandbox.network {
-                    Network::Only(list) if !list.is_empty() => list.iter().map(ToString::to_string).collect(),
-                    network => Value::from(*network == Network::Open),
-                },
-            })
-        });
-        json!({
-            "id": task.name(),
-            "command": command,
-            "cwd": self.cwd.to_string_lossy(),
-            "env": texts(self.environment.names()),
-            "limits": {
-                "timeout": limits.timeout.as_secs_f64(),
-                "grace": limits.grace.as_secs_f64(),
-                "idle_timeout": task.idle_timeout.map(|span| span.0.as_secs_f64()),
-                "memory": limits.memory,
-                "cpu_time": limits.cpu_time.map(|time| time.as_secs_f64()),
-                "processes": limits.processes,
-                "max_output": task.max_output(),
-                "max_file": limits.max_file,
-                "max_result": task.max_result(),
-                "max_calls": task.max_calls(),
-            },
-            "allow_tool": self.tools.listed(),
-            "sandbox": sandbox.unwrap_or(Value::Bool(false)),
-        })
-    }
-}
-
-pub fn c_string(text: impl Into<OsString>) -> Result<CString> {
-    CString::new(text.into().into_vec())
-        .map_err(|_| anyhow!("an argument or variable holds a NUL byte"))
 }
 
 fn existing(field: &str, path: &Path, start: &Path) -> Result<PathBuf> {

@@ -175,7 +175,11 @@ impl Parent {
     /// The task that `json` describes, with what it leaves out inherited.
     pub fn child(self: &Arc<Self>, json: &str, route: Route) -> Result<Task, Box<Outcome>> {
         let refuse = |id: &str, why: &dyn std::fmt::Display| {
-            Box::new(Outcome::because(id, Status::NotStarted, why))
+            Box::new(Outcome::because(
+                &id[..crate::text::boundary(id, LONGEST_ID)],
+                Status::NotStarted,
+                why,
+            ))
         };
         let asked: Task = crate::source::parse_object(json).map_err(|why| {
             refuse(crate::source::given_id(json).as_deref().unwrap_or("task"), &why)
@@ -249,7 +253,11 @@ impl Parent {
             || asked.read.is_some_and(|read| read != self.task.read.unwrap_or_default());
         let mut child = asked.over(&inherited);
         if let Some(field) = self.first_excess(&child, route) {
-            bail!("`{field}` asks for more than the caller has");
+            let most = format!(", which is {}; a bare number is seconds", Span(self.most_timeout));
+            bail!(
+                "`{field}` asks for more than the caller has{}",
+                if field == "timeout" { &most } else { "" }
+            );
         }
         child.origin = Some(Origin {
             parent: Arc::clone(self),

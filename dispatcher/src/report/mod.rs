@@ -24,7 +24,7 @@ pub use file::Destination;
 pub use read::{Line, read_lines};
 
 use crate::shard::{Heading, Shard};
-use crate::{Health, Outcome, text};
+use crate::{Health, Json, Outcome, text};
 use file::ReportFile;
 
 /// A way of writing outcomes.
@@ -221,23 +221,27 @@ fn name(outcome: &Outcome) -> String {
 
 /// What a person should read about an outcome, as one inert line.
 fn summary(outcome: &Outcome) -> String {
-    let line = match &outcome.result {
-        Some(result) => {
-            let members = result.members();
-            let said = ["summary", "text"]
-                .iter()
-                .find_map(|name| members.iter().find(|(key, _)| key == name));
-            said.and_then(|(_, value)| serde_json::from_str(value.get()).ok())
-                .unwrap_or_else(|| result.as_str().to_owned())
-        }
-        None => {
-            let mut line =
-                format!("{}: {}", outcome.status, outcome.error.as_deref().unwrap_or_default());
-            for (label, value) in [("hint", &outcome.hint), ("log", &outcome.log)] {
-                line.extend(value.iter().map(|value| format!(" ({label}: {value})")));
-            }
-            line
-        }
+    let words = |json: &Json| {
+        let members = json.members();
+        let said =
+            ["summary", "text"].iter().find_map(|name| members.iter().find(|(key, _)| key == name));
+        serde_json::from_str::<String>(said?.1.get()).ok()
     };
+    let mut line = match &outcome.result {
+        Some(result) => words(result).unwrap_or_else(|| result.as_str().to_owned()),
+        None => format!("{}: {}", outcome.status, outcome.error.as_deref().unwrap_or_default()),
+    };
+    if outcome.health() != Health::Healthy {
+        // A check may print its verdict, and then exit with it.
+        let said = outcome.partial.as_ref().and_then(words).map(|said| text::one_line(&said, 120));
+        for (label, value) in [("said", &said), ("hint", &outcome.hint), ("log", &outcome.log)] {
+            line.extend(
+                value
+                    .iter()
+                    .filter(|value| !value.is_empty())
+                    .map(|value| format!(" ({label}: {value})")),
+            );
+        }
+    }
     text::one_line(&crate::output::plain_text(line.as_bytes()), 500)
 }

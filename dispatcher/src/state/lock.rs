@@ -27,7 +27,9 @@ impl Lock {
             .and_then(|()| File::options().append(true).create(true).mode(0o600).open(&path))
             // On a disk that has turned read-only, checks matter more than ever.
             .or_else(|error| File::open(&path).map_err(|_| error))
-            .with_context(|| format!("cannot use {}", path.display()))?;
+            .with_context(|| {
+                format!("cannot use {} (DISPATCHER_STATE_DIR moves it)", path.display())
+            })?;
         match file.try_lock() {
             Ok(()) => Ok(Self { _file: file }),
             Err(TryLockError::WouldBlock) => bail!("the {purpose} `{name}` is held by another run"),

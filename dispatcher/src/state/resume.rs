@@ -51,8 +51,7 @@ impl Resume {
         retry_unknown: bool,
     ) -> Result<Self> {
         // Shares run side by side, and have one record, since an edit moves tasks between them.
-        let held = shard.map_or(name.to_owned(), |shard| format!("{name} {shard}"));
-        let only_run = Lock::take_for("batch", &state.directory, &held)?;
+        let only_run = Lock::take_for("batch", &state.directory, &Shard::qualify(name, shard))?;
         let opening = state.write(|db| {
             let key = state.touch_record(db, Kind::Resume, name)?;
             state.make_room(db, key)?;

@@ -1,18 +1,21 @@
 //! The one description of a task, behind flags and manifests alike.
 
 mod goal;
+mod paths;
 mod schema;
 mod values;
 
 use std::ffi::OsString;
 use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{ArgAction, Args};
 pub(crate) use goal::{GOAL_TIMEOUT, GOAL_TOOLS};
 pub use goal::{Role, With};
+pub use paths::Site;
+pub(crate) use paths::{is_abstract_socket, resolve_path};
 pub use schema::Schema;
 use serde::{Deserialize, Serialize};
 use subagent_runner::protocol::Limits;
@@ -79,7 +82,7 @@ pub struct Task {
     #[arg(action = ArgAction::Set, num_args = 0, default_missing_value = "true")]
     pub cold: Option<bool>,
 
-    /// Wall clock time until SIGTERM [default: 30s]
+    /// Wall clock time until SIGTERM [default: 30s; for a goal, 30m]
     #[arg(long, value_name = "TIME", help_heading = "Limits")]
     pub timeout: Option<Span>,
     /// Time from SIGTERM to SIGKILL [default: 1s]
@@ -103,7 +106,7 @@ pub struct Task {
     /// Bytes in any one file written [default: 1GiB]
     #[arg(long, value_name = "SIZE", help_heading = "Limits")]
     pub max_file: Option<Bytes>,
-    /// Bytes in the result [default: 1MiB]
+    /// Bytes in the result [default: 1MiB; under mcp, 16KiB]
     #[arg(long, value_name = "SIZE", help_heading = "Limits")]
     pub max_result: Option<Bytes>,
 
@@ -237,29 +240,6 @@ impl Task {
         }
     }
 
-    /// Makes the paths of grants and secrets absolute, so that they keep their meaning in a task
-    /// that has another working directory.
-    pub(crate) fn anchored(mut self, start: &Path, site: Site) -> Self {
-        let files = self.allow_read.iter_mut().chain(&mut self.allow_write);
-        let sockets = self.allow_socket.iter_mut().filter(|path| !is_abstract_socket(path));
-        files.chain(sockets).for_each(|path| *path = site.resolve(path, start));
-        for entry in &mut self.secret {
-            if let Some((name, file)) =
-                entry.split_once("=@").filter(|(name, _)| !name.contains('='))
-            {
-                *entry = format!("{name}=@{}", resolve_path(file.as_ref(), start).display());
-            }
-        }
-        self
-    }
-
-    /// The files that its secrets come from.
-    pub(crate) fn secret_files(&self) -> impl Iterator<Item = PathBuf> {
-        let files =
-            self.secret.iter().filter_map(|entry| entry.split_once('=')?.1.strip_prefix('@'));
-        files.map(|file| resolve_path(file.as_ref(), self.cwd.as_deref().unwrap_or(".".as_ref())))
-    }
-
     /// Finds what is wrong with the task itself, whatever the state of the machine.
     pub(crate) fn check(&self) -> Result<(), String> {
         match (&self.script, &self.code, &self.goal) {
@@ -347,37 +327,10 @@ impl Task {
     }
 }
 
-/// Where tasks are to run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Site {
-    /// On this machine.
-    #[default]
-    Here,
-    /// On other hosts, each of which resolves working directories and grants for itself.
-    Elsewhere,
-}
-
-impl Site {
-    pub(crate) fn resolve(self, path: &Path, start: &Path) -> PathBuf {
-        if self == Self::Here { resolve_path(path, start) } else { path.to_owned() }
-    }
-}
-
-/// A path as a task means it: `~` is the caller's home, and a relative path begins at `start`.
-pub(crate) fn resolve_path(path: &Path, start: &Path) -> PathBuf {
-    let in_home =
-        path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-    in_home.unwrap_or_else(|| start.join(path))
-}
-
 /// The name and value for an entry of `env`. A name that the caller lacks has none.
 pub(crate) fn variable(entry: &str) -> Option<(OsString, OsString)> {
     match entry.split_once('=') {
         Some((name, value)) => Some((name.into(), value.into())),
         None => Some((entry.into(), std::env::var_os(entry)?)),
     }
-}
-
-pub(crate) fn is_abstract_socket(path: &Path) -> bool {
-    path.as_os_str().as_encoded_bytes().starts_with(b"@")
 }

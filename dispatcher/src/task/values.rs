@@ -32,9 +32,10 @@ pub enum Language {
     #[default]
     Python,
     /// `bash`, or else `sh`
-    #[value(alias = "bash")]
+    #[value(aliases = ["bash", "shell"])]
     Sh,
     /// `node`
+    #[value(aliases = ["javascript", "js"])]
     Node,
 }
 

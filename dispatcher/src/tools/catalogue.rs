@@ -52,7 +52,7 @@ pub const BUILT_IN: [BuiltIn; 7] = [
     BuiltIn {
         name: "run",
         description: "Runs code (Python by default) under the same grants, and returns its outcome. \
-                      Print JSON last: only that line comes back",
+                      If it succeeds and prints JSON last, you get that line; else the ends of its output",
         params: "code language?:python|sh|node timeout?:number",
     },
 ];

@@ -8,12 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Answer, Caller, ToolError};
 use crate::plan::{Origin, Parent, Route};
-use crate::{Json, Language, Outcome, Status, Task};
+use crate::{Json, Language, Outcome, Status, Task, text};
 
 /// Named tools may call each other, but not for ever.
 const DEEPEST_NAMED: u32 = 3;
 /// Code that hangs must leave its subagent time to try something else.
 const CODE_TIMEOUT: Duration = Duration::from_secs(120);
+const PRINTED_BYTES: usize = 6 << 10;
 
 pub async fn spawn(caller: &Caller<'_>, params: &Json) -> Answer {
     let most = caller.dispatcher.config().max_depth;
@@ -21,7 +22,7 @@ pub async fn spawn(caller: &Caller<'_>, params: &Json) -> Answer {
         let what = format!("to spawn beyond depth {most}");
         return Err(ToolError::denied(what, format!("--max-depth {}", most + 1)));
     }
-    run_child(caller, params, Route::Spawned).await
+    Ok(Json::of(&run_child(caller, params, Route::Spawned).await?))
 }
 
 #[derive(Deserialize, Serialize)]
@@ -35,13 +36,29 @@ pub struct Code {
 pub async fn run_code(caller: &Caller<'_>, mut code: Code) -> Answer {
     let usual = CODE_TIMEOUT.min(caller.plan.task.limits().timeout);
     code.timeout.get_or_insert_with(|| Json::of(&(usual.as_millis() as f64 / 1000.0)));
-    run_child(caller, &Json::of(&code), Route::Run).await
+    let outcome = run_child(caller, &Json::of(&code), Route::Run).await?;
+    if !matches!(outcome.status, Status::Ok | Status::NoResult) {
+        caller.plan.record_failure("run");
+    }
+    // A subagent's context is its own to spend, and it cannot ask for a log.
+    let log = async { caller.dispatcher.state().await.ok()?.log(outcome.log.as_ref()?).await.ok() };
+    #[derive(Serialize)]
+    struct WithOutput<'a> {
+        #[serde(flatten)]
+        outcome: &'a Outcome,
+        stdout: String,
+        stderr: String,
+    }
+    let Some(log) = log.await else { return Ok(Json::of(&outcome)) };
+    let [stdout, stderr] =
+        [log.stdout, log.stderr].map(|stream| text::abridge(stream, PRINTED_BYTES));
+    Ok(Json::of(&WithOutput { outcome: &outcome, stdout, stderr }))
 }
 
-async fn run_child(caller: &Caller<'_>, params: &Json, route: Route) -> Answer {
+async fn run_child(caller: &Caller<'_>, params: &Json, route: Route) -> Result<Outcome, ToolError> {
     let task = match parent(caller).child(params.as_str(), route) {
         Ok(task) => task,
-        Err(refused) => return Ok(Json::of(&refused)),
+        Err(refused) => return Ok(*refused),
     };
     let ledger = caller.plan.task.ledger.as_ref().filter(|_| route == Route::Spawned);
     ledger.inspect(|ledger| ledger.record(|evidence| evidence.subagents += 1));
@@ -49,7 +66,7 @@ async fn run_child(caller: &Caller<'_>, params: &Json, route: Route) -> Answer {
     if outcome.status == Status::NotStarted {
         ledger.inspect(|ledger| ledger.record(|evidence| evidence.subagents -= 1));
     }
-    Ok(Json::of(&outcome))
+    Ok(outcome)
 }
 
 pub async fn named(caller: &Caller<'_>, name: &str, task: &Task, input: Json) -> Answer {

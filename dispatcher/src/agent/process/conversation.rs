@@ -84,7 +84,7 @@ impl Conversation {
                 None => json!({ "error": "the arguments are not a JSON object; call it again" })
                     .to_string(),
             };
-            ToolResponse::from_tool_call(call, abridge(text, room))
+            ToolResponse::from_tool_call(call, crate::text::abridge(text, room))
         };
         Ok(calls.iter().map(respond).collect())
     }
@@ -115,21 +115,4 @@ impl Speaker for Conversation {
             }
         }
     }
-}
-
-/// Keeps the head and the tail.
-fn abridge(text: String, most: usize) -> String {
-    if text.len() <= most {
-        return text;
-    }
-    let (head, tail) = (
-        crate::text::boundary(&text, most * 3 / 4),
-        crate::text::boundary(&text, text.len() - most / 4),
-    );
-    format!(
-        "{}\n[{} bytes left out: ask for less, or filter with code]\n{}",
-        &text[..head],
-        tail - head,
-        &text[tail..]
-    )
 }

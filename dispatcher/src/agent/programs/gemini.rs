@@ -51,7 +51,8 @@ impl Program for Gemini {
             .env("GOOGLE_GEMINI_BASE_URL", access.url_without("/v1beta"))
             .env("GEMINI_CLI_NO_RELAUNCH", "true");
         // It would put the file's contents in place of `@file`.
-        Ok(prompt.replace(" @", " \\@").replace("\n@", "\n\\@"))
+        let words = prompt.split_inclusive(char::is_whitespace);
+        Ok(words.flat_map(|word| [if word.starts_with('@') { "\\" } else { "" }, word]).collect())
     }
 
     fn follow(&self, event: &Value, printed: &mut Printed) -> Vec<Report> {

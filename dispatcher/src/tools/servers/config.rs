@@ -22,6 +22,8 @@ const CREDENTIAL_BYTES: std::ops::Range<usize> = 8..8192;
 #[derive(Clone, Debug, Default)]
 pub struct McpConfig {
     pub(super) servers: BTreeMap<String, Entry>,
+    /// False only if every value that could be a secret is named as `${VARIABLE}`.
+    pub may_hold_secrets: bool,
 }
 
 /// Fields that only other clients know are ignored.
@@ -68,7 +70,8 @@ impl McpConfig {
                     without_values(&fault.message)
                 )
             })?;
-        let mut servers = BTreeMap::new();
+        let (may_hold_secrets, mut servers) =
+            (file.servers.values().any(Entry::may_hold_secrets), BTreeMap::new());
         for (name, entry) in file.servers.into_iter().filter(|(_, entry)| !entry.disabled) {
             let fault = |what| format!("{}: the server {name} {what}", path.display());
             ensure!(
@@ -79,7 +82,18 @@ impl McpConfig {
             ensure!(!servers.contains_key(&word), fault("has almost the name of another"));
             servers.insert(word, entry);
         }
-        Ok(Self { servers })
+        Ok(Self { servers, may_hold_secrets })
+    }
+
+    /// Hides every server's credentials, since one server may be able to read another's.
+    pub(super) fn mask(&self) -> Result<Mask> {
+        let values: Vec<String> = self.servers.values().flat_map(Entry::credentials).collect();
+        // As in `Bearer TOKEN`. A path only says where a credential is, and replies may hold it.
+        let parts = values.iter().flat_map(|value| value.rsplit(' ').take(1).chain([&**value]));
+        Mask::new(
+            parts
+                .filter(|part| CREDENTIAL_BYTES.contains(&part.len()) && !Path::new(part).exists()),
+        )
     }
 
     pub(crate) fn names(&self) -> Vec<String> {
@@ -129,23 +143,30 @@ impl Entry {
             let pairs = pairs.chain(password.map(|(_, password)| ("password", password)));
             named.extend(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())));
         }
-        named.retain(|(name, _)| {
-            CREDENTIAL_NAMES.iter().any(|part| {
-                format!("_{}_", name.to_uppercase().replace("AUTHOR_", "")).contains(part)
-            })
-        });
+        named.retain(|(name, _)| names_credential(name));
         named.into_iter().map(|(_, value)| value).collect()
     }
 
-    /// Hides the server's credentials in what it says.
-    pub fn mask(&self) -> Result<Mask> {
-        let values = self.credentials();
-        // As in `Bearer TOKEN`. A path only says where a credential is, and replies may hold it.
-        let parts = values.iter().flat_map(|value| value.rsplit(' ').take(1).chain([&**value]));
-        Mask::new(
-            parts
-                .filter(|part| CREDENTIAL_BYTES.contains(&part.len()) && !Path::new(part).exists()),
-        )
+    fn may_hold_secrets(&self) -> bool {
+        let is_reference = |value: &str| {
+            let name = value
+                .trim_start_matches("Bearer ")
+                .strip_prefix("${")
+                .and_then(|rest| rest.strip_suffix('}'));
+            name.is_some_and(|name| !name.contains(['}', '-']))
+        };
+        let has_more = |text: &String| {
+            text.contains("://") && text.contains(['?', '@']) || names_credential(text)
+        };
+        let is_plain = |url: &String| {
+            is_reference(url)
+                || !has_more(url)
+                    && url.trim_end_matches('/').matches('/').count() <= 3
+                    && url.rsplit('/').next().is_some_and(|last| last.len() < 16)
+        };
+        !self.env.values().chain(self.headers.values()).all(|value| is_reference(value))
+            || self.args.iter().any(has_more)
+            || !self.url.iter().all(is_plain)
     }
 
     pub fn address(&self) -> Result<Address> {
@@ -172,6 +193,11 @@ impl Entry {
             cwd: self.cwd.as_ref().map_or(here.clone(), |cwd| resolve_path(cwd, &here)),
         }))
     }
+}
+
+fn names_credential(name: &str) -> bool {
+    let name = format!("_{}_", name.to_uppercase().replace("AUTHOR_", ""));
+    CREDENTIAL_NAMES.iter().any(|part| name.contains(part))
 }
 
 /// Serde quotes a value of the wrong type, which may be a credential.

@@ -64,7 +64,10 @@ impl Connection {
                         // What it said is for the user, and not for the script.
                         let death = daemon.end().await;
                         tracing::warn!(cause = death.cause, "an MCP server ended");
-                        Err(anyhow!("it {}", crate::verdict::describe(death.exit)))
+                        Err(anyhow!(
+                            "it {} (DISPATCHER_LOG=warn shows why)",
+                            crate::verdict::describe(death.exit)
+                        ))
                     }
                 }
             }

@@ -41,19 +41,19 @@ pub struct Server {
 
 impl Servers {
     pub fn new(config: &McpConfig, pool: &Arc<Pool>) -> Result<Self> {
-        let closing = CancellationToken::new();
+        let (closing, mask) = (CancellationToken::new(), config.mask()?);
         let server = |(name, entry): (&String, &config::Entry)| {
             let server = Server {
                 name: name.clone(),
                 entry: entry.clone(),
-                mask: entry.mask()?,
+                mask: mask.clone(),
                 pool: Arc::clone(pool),
                 closing: closing.clone(),
                 connection: Arc::default(),
             };
-            Ok((name.clone(), Arc::new(server)))
+            (name.clone(), Arc::new(server))
         };
-        Ok(Self { by_name: config.servers.iter().map(server).collect::<Result<_>>()?, closing })
+        Ok(Self { by_name: config.servers.iter().map(server).collect(), closing })
     }
 
     pub fn get(&self, name: &str) -> Option<&Arc<Server>> {

@@ -1,0 +1,52 @@
+//! A plan as the message that a runner starts it from.
+
+use std::ffi::{CString, OsString};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use subagent_runner::protocol::{Confinement, Launch, Warmth};
+use subagent_runner::tmpdir;
+
+use super::Plan;
+
+impl Plan {
+    /// What it takes to start warm, under the Landlock rules with this digest.
+    pub fn warmth(&self, server: &Path, rules: u64, lifetime: Duration) -> Option<Warmth> {
+        let secrets = self.task.secret.iter().filter_map(|entry| entry.split('=').next());
+        Some(Warmth {
+            server: c_string(server).ok()?,
+            first_path: c_string(self.first_path.as_ref()?).ok()?,
+            private: secrets.chain(["SUBAGENT_RPC", "SUBAGENT_TOOLS"]).map(str::to_owned).collect(),
+            rules,
+            lifetime,
+        })
+    }
+
+    /// The message that starts this task in the slot whose directory is `slot`.
+    pub fn launch(&self, slot: &Path) -> Result<Launch> {
+        let owned = |paths: &[PathBuf]| paths.iter().map(OsString::from).collect();
+        let words = self.invocation.words(slot, &self.task.args);
+        let variables = self.environment.entries(&slot.join(tmpdir::NAME), self.sandbox.is_some());
+        Ok(Launch {
+            program: c_string(&self.invocation.program.path)?,
+            args: words.into_iter().map(c_string).collect::<Result<_>>()?,
+            env: variables.map(c_string).collect::<Result<_>>()?,
+            cwd: c_string(&self.cwd)?,
+            limits: self.task.limits(),
+            writable: owned(&self.writable),
+            sandbox: self.sandbox.as_ref().map(|sandbox| Confinement {
+                landlock_abi: sandbox.landlock_abi,
+                network: sandbox.network.clone(),
+                sockets: owned(&sandbox.sockets),
+            }),
+            warmth: None,
+        })
+    }
+}
+
+pub fn c_string(text: impl Into<OsString>) -> Result<CString> {
+    CString::new(text.into().into_vec())
+        .map_err(|_| anyhow!("an argument or variable holds a NUL byte"))
+}
