@@ -23,7 +23,9 @@ class Account:
         return self.home / ".cache" / "dispatcher-bench"
 
     def environment(self) -> dict[str, str]:
-        env = {**os.environ, "DISPATCHER_STATE_DIR": str(self.state)}
+        # The dispatcher passes none of these on, so no peer gets them either.
+        env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+        env["DISPATCHER_STATE_DIR"] = str(self.state)
         env.pop("DISPATCHER_CONFIG", None)
         if self.user:
             env = {name: value for name, value in env.items() if not name.startswith("XDG_")}

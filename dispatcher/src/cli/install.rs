@@ -48,7 +48,7 @@ pub fn completions(shell: Shell) -> Result<u8> {
 
 pub fn man(directory: &Path) -> Result<u8> {
     fs::create_dir_all(directory)
-        .and_then(|()| clap_mangen::generate_to(Cli::command(), directory))
+        .and_then(|()| clap_mangen::generate_to(Cli::command().propagate_version(true), directory))
         .with_context(|| format!("cannot write in {}", directory.display()))?;
     Ok(0)
 }

@@ -13,7 +13,7 @@ import sys
 
 import _subagent_preload as preload
 
-__builtins__ = dict(vars(sys.modules["builtins"]))  # A script may patch the real ones.
+globals()["__builtins__"] = dict(vars(sys.modules["builtins"]))  # A script may patch the real ones.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any

@@ -8,7 +8,7 @@ import builtins
 import os
 import sys
 
-__builtins__ = dict(vars(sys.modules["builtins"]))  # A script may patch the real ones.
+globals()["__builtins__"] = dict(vars(sys.modules["builtins"]))  # A script may patch the real ones.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any

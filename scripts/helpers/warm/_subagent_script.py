@@ -6,7 +6,7 @@ import sys
 
 import _subagent_process as process
 
-__builtins__ = dict(vars(sys.modules["builtins"]))  # A script may patch the real ones.
+globals()["__builtins__"] = dict(vars(sys.modules["builtins"]))  # A script may patch the real ones.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable

@@ -13,7 +13,7 @@ import _subagent_exit as ending
 import _subagent_process as process
 import _subagent_script as script
 
-__builtins__ = dict(vars(sys.modules["builtins"]))  # A script may patch the real ones.
+globals()["__builtins__"] = dict(vars(sys.modules["builtins"]))  # A script may patch the real ones.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Generator
