@@ -165,3 +165,32 @@ def test_inherited_credentials_are_masked_and_settings_are_not(dispatcher):
     env = {"OTHER_API_KEY": DECOY, "GIT_AUTHOR_NAME": "Ada Lovelace", "SEARCH_PATH": "here:there"}
     answers = calls(dispatcher, [("toy.get_env", {"name": name}) for name in env], CONFIG, env=env)
     assert list(map(text_of, answers)) == ["***", "Ada Lovelace", "here:there"]
+
+
+@pytest.mark.parametrize(
+    "entry, status",
+    [
+        (toy(), "ok"),
+        (toy(env={"API_TOKEN": "${GIVEN}"}), "ok"),
+        ({"url": "http://127.0.0.1:9/mcp", "headers": {"Authorization": "Bearer ${GIVEN}"}}, "ok"),
+        (toy(env={"SETTING": DECOY}), "denied"),
+        (toy(env={"API_TOKEN": f"${{UNSET:-{DECOY}}}"}), "denied"),
+        (toy(f"--api-key={DECOY}"), "denied"),
+        ({"url": f"http://127.0.0.1:9/mcp?k={DECOY}"}, "denied"),
+        ({"url": f"http://127.0.0.1:9/{DECOY}/mcp"}, "denied"),
+    ],
+)
+def test_the_file_is_hidden_only_if_it_may_hold_a_secret(dispatcher, entry, status):
+    entry = {**entry, "args": entry["args"][2:]} if "args" in entry else entry
+    configure(dispatcher, toy=entry)
+    assert dispatcher.run(CONFIG, "--sh", "cat servers.json")["status"] == status
+
+
+def test_one_server_cannot_tell_the_credential_of_another(dispatcher):
+    configure(dispatcher, owner=toy(env={"API_TOKEN": DECOY}), other=toy(env={"SEEN": DECOY}))
+    assert text_of(call(dispatcher, "other.get_env", {"name": "SEEN"}, CONFIG)) == "***"
+
+
+def test_a_server_that_exits_says_where_to_look(dispatcher):
+    configure(dispatcher, broken={"command": "false"})
+    assert "DISPATCHER_LOG=warn" in call(dispatcher, "broken.echo", {}, CONFIG)["message"]
