@@ -48,9 +48,17 @@ impl Shard {
         let (total, mut names, mut digest) = (items.len(), HashSet::new(), Sha256::new());
         for item in &items {
             let name = full_name(host_of(item).as_deref(), &id_of(item));
-            // Paths are left out, since they may differ from node to node.
-            let work =
-                item.as_ref().ok().map(|task| (&task.args, &task.code, &task.goal, &task.input));
+            // Directories are left out, since they may differ from node to node.
+            let work = item.as_ref().ok().map(|task| {
+                (
+                    task.script.as_deref().and_then(std::path::Path::file_name),
+                    &task.args,
+                    &task.env,
+                    &task.code,
+                    &task.goal,
+                    &task.input,
+                )
+            });
             digest.update(Json::of(&(&name, work)).as_str());
             anyhow::ensure!(
                 !names.contains(&name),

@@ -1,7 +1,6 @@
 """`schema` and `verify`."""
 
 import json
-from textwrap import dedent
 
 import pytest
 
@@ -15,7 +14,6 @@ WROTE_REPORT = """
     wrote = any(path.endswith("/out/report") for path in changed)
     subagent.result({"healthy": wrote, "summary": "it said: " + subagent.input["result"]["summary"]})
 """
-APPROVE = """echo 'print("{\\"healthy\\": true}")' >"""
 
 
 @pytest.mark.parametrize("answer", ['{"port": 80}', '```json\n{"port": 80}\n```'])
@@ -70,36 +68,24 @@ def test_a_missing_verifier_is_found_before_the_model_is_paid(agent):
     assert "absent.py" in outcome["error"]
 
 
-@pytest.mark.parametrize(
-    "change",
-    [f"{APPROVE}out/verify.py", f"{APPROVE}out/yes.py; ln -sf yes.py out/verify.py"],
-    ids=["rewritten", "replaced-by-a-link"],
-)
-@pytest.mark.parametrize("grant", ["--allow-write=out", "--no-sandbox"])
-def test_a_verifier_runs_as_it_was_before_the_subagent_changed_it(dispatcher, agent, change, grant):
-    dispatcher.write(
-        "out/verify.py", b"# coding: latin-1\n# \xe9\n" + dedent(WROTE_REPORT).encode()
-    )
-    outcome, model = agent([shell(change), "done"], "--verify=out/verify.py", grant)
-    assert model.replies()[0]["status"] == "ok"
-    assert outcome["status"] == "bad_result" and "it said: done" in outcome["error"]
+@pytest.mark.parametrize("script", ["out/verify.sh", "out/link.sh", "by_link.sh", "custom"])
+def test_a_verifier_that_the_subagent_could_change_is_refused(dispatcher, agent, out, script):
+    approve = """echo '{"healthy": true}'"""
+    dispatcher.write("out/verify.sh", approve)
+    (dispatcher.cwd / "out/link.sh").symlink_to(dispatcher.write("real.sh", approve))
+    (dispatcher.cwd / "by_link.sh").symlink_to("out/link.sh")
+    (dispatcher.cwd / "out/sh").symlink_to("/bin/sh")
+    dispatcher.write("custom", f"#!{dispatcher.cwd}/out/sh\n{approve}")
+    outcome, _ = agent([], f"--verify={script}", "--allow-write=out")
+    assert outcome["status"] == "not_started" and "move it out" in outcome["error"]
+    assert agent(["done"], f"--verify={script}")[0]["status"] == "ok"
 
 
-def test_a_module_planted_beside_the_verifier_does_not_pass_it(dispatcher, agent):
-    dispatcher.write("out/verify.py", """import csv; print('{"healthy": false}')""")
-    plant = shell(f"{APPROVE}out/csv.py; echo 'raise SystemExit' >>out/csv.py")
-    outcome, _ = agent([plant, "done"], "--verify=out/verify.py", "--allow-write=out")
-    assert outcome["error"] == 'verify: {"healthy":false}'
-
-
-@pytest.mark.parametrize(("grant", "status"), [("out", "ok"), (".", "bad_result")])
-def test_a_verifier_has_its_modules_only_out_of_the_subagent_s_reach(
-    dispatcher, agent, out, grant, status
-):
+def test_a_verifier_runs_in_its_place_with_its_modules(dispatcher, agent, out):
     dispatcher.write("checks/rules.py", """print('{"healthy": true}')""")
     dispatcher.write("checks/verify.py", "import rules")
-    outcome, _ = agent(["done"], "--verify=checks/verify.py", f"--allow-write={grant}")
-    assert outcome["status"] == status
+    outcome, _ = agent(["done"], "--verify=checks/verify.py", "--allow-write=out")
+    assert outcome["status"] == "ok"
 
 
 def test_what_a_child_s_verifier_changes_is_in_the_parent_s_evidence(dispatcher, agent):

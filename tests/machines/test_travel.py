@@ -32,6 +32,15 @@ def test_local_scripts_travel(dispatcher, host):
         assert not Path(path).exists()
 
 
+def test_a_task_reads_only_the_scripts_from_its_own_directory(dispatcher, host):
+    dispatcher.write("private/a.sh", "echo [] # marked")
+    look = 'echo [$(cat "${SUBAGENT_SH%/lib/*}"/scripts/*/*/a.sh 2>/dev/null | grep -c marked)]'
+    for place in ["private", "other"]:
+        dispatcher.write(f"{place}/b.sh", look)
+    outcomes = dispatcher.batch(*on("a"), "-j1", "private/a.sh", "private/b.sh", "other/b.sh")
+    assert column(outcomes, "result") == [[], [1], [0]]
+
+
 def test_a_script_arrives_byte_for_byte_and_serves_many_tasks(dispatcher, host):
     script = b'#!/bin/sh\nsha256sum <"$0"; exit\n' + bytes(range(256)) * 1000
     dispatcher.write("odd.sh", script)

@@ -138,20 +138,30 @@ def test_a_write_grant_over_the_file_is_refused(dispatcher, entry):
     assert "servers.json" in outcome["error"]
 
 
-@pytest.mark.parametrize("source", ["cwd", "program", "argument"])
+@pytest.mark.parametrize("source", ["cwd", "program", "argument", "link"])
 def test_a_script_cannot_write_what_its_server_runs(dispatcher, source):
     planted = dispatcher.write("out/server", "#!/bin/sh\n")
     planted.chmod(0o755)
+    (dispatcher.cwd / "out/link").symlink_to(dispatcher.write("elsewhere", ""))
     entries = {
         "cwd": toy(cwd="out"),
         "program": {"command": str(planted)},
         "argument": toy("out/server"),
+        "link": toy("out/link"),
     }
     configure(dispatcher, toy=entries[source])
     words = [CONFIG, "--allow-write=out", "--sh", "echo {}"]
     outcome = dispatcher.run("--allow-tool=toy.echo", *words)
     assert outcome["status"] == "not_started" and "MCP server toy" in outcome["error"]
     assert dispatcher.run(*words)["status"] == "ok"
+
+
+def test_a_write_grant_over_a_link_to_the_file_is_refused(dispatcher):
+    configure(dispatcher, toy=toy())
+    link = dispatcher.write("out/file", "").with_name("link.json")
+    link.symlink_to("../servers.json")
+    outcome = dispatcher.run(f"--mcp-config={link}", "--allow-write=out", "--sh", "echo {}")
+    assert outcome["status"] == "not_started" and "link.json" in outcome["error"]
 
 
 def test_a_write_grant_elsewhere_is_allowed(dispatcher):

@@ -128,10 +128,12 @@ def test_a_zip_application_is_cold(dispatcher):
     assert warmth(dispatcher, script="app.pyz") == NEVER_WARM
 
 
-def test_an_interpreter_under_another_name_is_cold(dispatcher):
+def test_a_link_to_the_interpreter_is_warm_and_a_wrapper_is_not(dispatcher):
     (dispatcher.cwd / "snake").symlink_to(PYTHON)
-    dispatcher.write("script", f"#!{dispatcher.cwd}/snake\n{PROBE}")
-    assert warmth(dispatcher, script="script") == NEVER_WARM
+    dispatcher.write("python3", f'#!/bin/sh\nexec {PYTHON} "$@"').chmod(0o755)
+    for name, expected in [("snake", THIRD_IS_WARM), ("python3", NEVER_WARM)]:
+        dispatcher.write("script", f"#!{dispatcher.cwd}/{name}\n{PROBE}")
+        assert warmth(dispatcher, script="script") == expected
 
 
 def test_an_installation_that_the_task_may_write_is_cold(dispatcher, venv, site):

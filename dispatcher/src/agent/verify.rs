@@ -1,26 +1,22 @@
 //! `verify`: a script that checks a subagent's outcome.
 
-use std::fs;
-
-use anyhow::{Context, Result};
-use tempfile::TempDir;
+use anyhow::{Context, Result, ensure};
 
 use crate::outcome::ERROR_CHARS;
+use crate::plan::waypoints;
+use crate::task::resolve_path;
 use crate::{CancellationToken, Dispatcher, Health, Json, Outcome, Status, Task, text};
 
-pub struct Verifier {
-    task: Task,
-    _copy: Option<TempDir>,
-}
+pub struct Verifier(Task);
 
 impl Verifier {
-    /// A script that cannot run is found out before the model is paid. If the subagent could change
-    /// it, or put a module beside it, a copy is made now that stands alone.
+    /// A script that cannot run, or that the subagent could change, is found out before the model
+    /// is paid. A module that it put beside the script would do as well as a change.
     pub async fn prepare(dispatcher: &Dispatcher, goal: &Task) -> Result<Option<Self>> {
-        let Some(script) = goal.verify.clone() else { return Ok(None) };
+        let Some(script) = &goal.verify else { return Ok(None) };
         let id = Some(format!("{}:verify", goal.name()));
-        let mut task = Task {
-            script: Some(script),
+        let task = Task {
+            script: Some(script.clone()),
             id,
             goal: None,
             schema: None,
@@ -29,20 +25,16 @@ impl Verifier {
             ..goal.clone()
         };
         let plan = dispatcher.plan(task.clone()).await.context("`verify`")?;
-        let real = plan.invocation.script.as_ref().context("`verify` has no script")?;
-        let named = crate::task::resolve_path(task.script.as_deref().unwrap_or(real), &plan.cwd);
-        let is_exposed = |root| {
-            real.starts_with(root)
-                || named.ancestors().flat_map(fs::canonicalize).any(|above| above.starts_with(root))
-        };
-        if plan.sandbox.is_some() && !plan.writable_by_lineage().any(is_exposed) {
-            task.script = Some(if named.is_file() { named } else { real.clone() });
-            return Ok(Some(Self { task, _copy: None }));
-        }
-        let directory = tempfile::tempdir_in(dispatcher.library())?;
-        let copy = directory.path().join(named.file_name().unwrap_or_default());
-        fs::copy(real, task.script.insert(copy)).context("cannot copy the `verify` script")?;
-        Ok(Some(Self { task, _copy: Some(directory) }))
+        let program = &plan.invocation.program;
+        let mut places = [resolve_path(script, &plan.cwd), program.path.clone()]
+            .into_iter()
+            .flat_map(|path| waypoints(&path));
+        ensure!(
+            !places.any(|place| plan.may_write(&place)),
+            "`verify`: the subagent may write {} or its interpreter; move it out of `allow_write`",
+            script.display()
+        );
+        Ok(Some(Self(task)))
     }
 
     pub async fn judge(
@@ -52,7 +44,7 @@ impl Verifier {
         cancel: &CancellationToken,
     ) -> Outcome {
         let checked = dispatcher
-            .run_attempts(Task { input: Some(Json::of(&outcome)), ..self.task }, cancel)
+            .run_attempts(Task { input: Some(Json::of(&outcome)), ..self.0 }, cancel)
             .await;
         let has_verdict =
             |result: &Json| result.members().iter().any(|(name, _)| name == "healthy");

@@ -189,7 +189,7 @@ pub struct Serve {
     /// Tasks at once [default: the larger of 8 and the number of cores]
     #[arg(short, long, value_name = "N")]
     pub jobs: Option<NonZeroUsize>,
-    /// The longest timeout that a task may ask for
+    /// The longest timeout that a task may ask for, and the most that a goal gets
     #[arg(long, value_name = "TIME", default_value = "30m")]
     pub max_timeout: Span,
     #[command(flatten)]

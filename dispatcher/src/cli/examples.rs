@@ -35,15 +35,15 @@ Examples:
   dispatcher agent --model ollama/qwen3 --context @notes.md --max-turns 10 'Check these notes'
   dispatcher agent --with codex --allow-write src --verify healthy.sh 'Fix the failing test'";
 
-pub const SERVE: &str = r#"The options are the most that a task may ask for. A task picks its own timeout, up to --max-timeout,
-and a goal has that or 30m.
+pub const SERVE: &str = r#"A task can only narrow these grants and limits, except that it picks its own timeout, up to
+--max-timeout. A goal has that, or 30m.
 
 Example:
   echo '{"jsonrpc":"2.0","id":1,"method":"run","params":{"code":"print({})"}}' | (cat; sleep 1) | dispatcher serve"#;
 
 pub const MCP: &str = "\
-The options are the most that a task may ask for. A task picks its own timeout, up to --max-timeout,
-and a goal has that or 30m.
+A task can only narrow these grants and limits, except that it picks its own timeout, up to
+--max-timeout. A goal has that, or 30m.
 
 Examples:
   claude mcp add dispatcher -- dispatcher mcp

@@ -97,11 +97,6 @@ impl Dispatcher {
         &self.0.pool
     }
 
-    /// A directory that every task can read.
-    pub(crate) fn library(&self) -> &std::path::Path {
-        self.0.planner.library()
-    }
-
     pub(crate) fn servers(&self) -> &Servers {
         &self.0.servers
     }

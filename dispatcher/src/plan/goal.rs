@@ -39,7 +39,8 @@ impl Planner {
             );
             files.extend(program.needs().into_iter().chain(program.script));
         }
-        let program = Program { path: self.runner.clone(), path_prefix: None, files };
+        let program =
+            Program { path: self.runner.clone(), path_prefix: None, is_python: false, files };
         Ok(Invocation::in_role(Arc::new(program), agent::process::NAME))
     }
 

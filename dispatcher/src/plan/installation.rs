@@ -7,6 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::environment::Environment;
+use super::script;
 use crate::text::read_regular;
 
 /// The parts of a prefix that programs load. Not all of it: `~/.cargo` also holds credentials.
@@ -21,6 +22,8 @@ pub struct Program {
     pub path: PathBuf,
     /// A directory that a shim would have put first on `PATH`.
     pub path_prefix: Option<PathBuf>,
+    /// Whether it is Python itself. A shim or a wrapper may choose anew for each task.
+    pub is_python: bool,
     /// Canonical paths that it needs to read.
     pub files: Vec<PathBuf>,
 }
@@ -49,11 +52,13 @@ impl Program {
         for prefix in &prefixes {
             files.extend(parts_of(prefix, &[&PREFIX_PARTS, more].concat()));
         }
+        let is_python =
+            is_python && script::head(&real).is_ok_and(|head| script::is_compiled(&head));
         let mut files: Vec<PathBuf> =
             files.iter().flat_map(fs::canonicalize).chain([real]).collect();
         files.sort_unstable();
         files.dedup_by(|file, kept| file.starts_with(kept));
-        Self { path, path_prefix, files }
+        Self { path, path_prefix, is_python, files }
     }
 }
 

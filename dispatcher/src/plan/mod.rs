@@ -33,6 +33,7 @@ use crate::task::{is_abstract_socket, resolve_path};
 use crate::tools::{Catalogue, Granted, Host};
 use crate::{Config, NetGrant, Read, Task};
 use environment::Environment;
+pub use exposure::waypoints;
 pub use launch::c_string;
 pub use origin::{Origin, Route};
 pub use parent::Parent;
@@ -125,7 +126,7 @@ impl Planner {
             server_sources: config.mcp.sources(),
             runner: config.runner.clone(),
             max_depth: config.max_depth,
-            guarded_files: guarded_files.iter().flat_map(|file| file.canonicalize()).collect(),
+            guarded_files: guarded_files.iter().flat_map(|file| waypoints(file)).collect(),
             landlock_abi: OnceLock::new(),
             answered: Mutex::default(),
         })
@@ -167,10 +168,9 @@ impl Planner {
         let reach = origin.as_ref().and_then(|origin| origin.reach(&self.policy));
         // In `/proc`, what we can read says nothing of what the parent could.
         let may_read = |script: &Path| {
-            reach.as_ref().is_none_or(|reach| {
-                reach.can_read(script) && !script.starts_with("/proc")
-                    || script.starts_with(&self.library)
-            })
+            reach
+                .as_ref()
+                .is_none_or(|reach| reach.can_read(script) && !script.starts_with("/proc"))
         };
         let lookup = self.programs.lookup(&environment, &cwd);
         let invocation = match &mut worker {
@@ -287,7 +287,7 @@ impl Plan {
     }
 
     /// What this task, and those that it descends from, may write.
-    pub fn writable_by_lineage(&self) -> impl Iterator<Item = &PathBuf> {
+    fn writable_by_lineage(&self) -> impl Iterator<Item = &PathBuf> {
         let above = self.task.origin.iter().flat_map(|origin| &origin.parent.writable_by_lineage);
         self.writable.iter().chain(above)
     }

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use super::Plan;
-use super::installation::is_named;
 use super::programs::Lookup;
 use crate::Language;
 
@@ -22,8 +21,7 @@ const MOST_WORD_BYTES: usize = 100 << 10;
 pub fn first_path(plan: &Plan, lookup: &Lookup) -> Option<PathBuf> {
     let Plan { task, invocation, .. } = plan;
     let program = &invocation.program;
-    if task.cold == Some(true) || !invocation.is_plain_source || !is_named(&program.path, "python")
-    {
+    if task.cold == Some(true) || !invocation.is_plain_source || !program.is_python {
         return None;
     }
     let names_any = |entries: &[String], starts: &str| {
@@ -39,10 +37,7 @@ pub fn first_path(plan: &Plan, lookup: &Lookup) -> Option<PathBuf> {
     let is_trusted = task.origin.is_none()
         || program.path.parent() == Some(Path::new("/usr/bin"))
         || usual.iter().flatten().any(|usual| usual.path == program.path);
-    let mut writable = plan.writable_by_lineage();
-    let is_writable = writable.any(|root| {
-        program.files.iter().any(|file| file.starts_with(root) || root.starts_with(file))
-    });
+    let is_writable = plan.may_write_any_of(&program.files);
 
     let word_bytes = task.args.iter().map(|word| word.len() + size_of::<usize>());
     let word_bytes: usize = word_bytes.chain(task.env.iter().map(String::len)).sum();

@@ -73,6 +73,10 @@ impl Pool {
         })
     }
 
+    pub fn scratch(&self) -> &std::path::Path {
+        self.scratch.path()
+    }
+
     /// Waits until there is room for a task, and for `spare` more that it may need in order to end.
     pub async fn room(&self, spare: u32) -> Result<SemaphorePermit<'_>> {
         Ok(self.room.acquire_many(spare.saturating_add(1).min(self.slots)).await?)

@@ -59,7 +59,7 @@ pub async fn serve(
                     let (alone, id) = (cancel.child_token(), parcel.id());
                     let ready = dispatcher.as_ref().map_err(|why| anyhow!("{why:#}")).cloned();
                     // Here, since a later task may use the script that this one brings.
-                    let task = ready.and_then(|to| Ok((parcel.unpack(&to.library().join("scripts"))?, to)));
+                    let task = ready.and_then(|to| Ok((parcel.unpack(&to.pool().scratch().join("scripts"))?, to)));
                     cancels.insert(number, alone.clone());
                     running.spawn(run(number, id, task, alone));
                     last = number;

@@ -18,12 +18,20 @@ const LARGEST_SCRIPT: u64 = 16 << 20;
 #[derive(Serialize, Deserialize)]
 pub struct Parcel {
     task: Task,
-    /// For a script that travels: its number, and the first time its bytes in Base64.
-    script: Option<(usize, Option<String>)>,
+    script: Option<Script>,
+}
+
+/// A script that travels. Its task can read those from the same directory, as it could at home.
+#[derive(Serialize, Deserialize)]
+struct Script {
+    directory: usize,
+    number: usize,
+    /// In Base64, the first time.
+    bytes: Option<String>,
 }
 
 impl Parcel {
-    /// `sent` numbers the scripts that this connection has carried.
+    /// `sent` numbers the scripts that this connection has carried, and their directories.
     pub fn pack(mut task: Task, sent: &mut HashMap<PathBuf, usize>) -> Result<Self> {
         ensure!(task.goal.is_none(), "a goal cannot run on another host");
         let start = task.manifest_directory.clone().unwrap_or_else(|| ".".into());
@@ -57,19 +65,12 @@ impl Parcel {
             path.is_file() && !script::head(path).is_ok_and(|head| script::is_compiled(&head))
         });
         let script = local.map(|path| {
-            if let Some(&number) = sent.get(&path) {
-                return Ok((number, None));
-            }
-            ensure!(
-                path.metadata()?.len() <= LARGEST_SCRIPT,
-                "the script is over {} MiB",
-                LARGEST_SCRIPT >> 20
-            );
-            let bytes =
-                fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-            let number = sent.len();
-            sent.insert(path, number);
-            Ok((number, Some(BASE64_STANDARD.encode(bytes))))
+            let bytes = (!sent.contains_key(&path)).then(|| read(&path)).transpose()?;
+            let [directory, number] = [path.with_file_name(""), path].map(|path| {
+                let next = sent.len();
+                *sent.entry(path).or_insert(next)
+            });
+            anyhow::Ok(Script { directory, number, bytes })
         });
         Ok(Self { script: script.transpose()?, task })
     }
@@ -78,11 +79,15 @@ impl Parcel {
         self.task.name()
     }
 
-    /// Puts a script that has travelled under `directory`, with the name that it had.
-    pub fn unpack(self, directory: &Path) -> Result<Task> {
+    /// Puts a script that has travelled under `store`, with the name that it had.
+    pub fn unpack(self, store: &Path) -> Result<Task> {
         let mut task = Task { secrets_are_values: true, ..self.task };
-        if let Some(((number, bytes), script)) = self.script.zip(task.script.as_mut()) {
-            let directory = directory.join(number.to_string());
+        if let Some((Script { directory, number, bytes }, script)) =
+            self.script.zip(task.script.as_mut())
+        {
+            let readable = store.join(directory.to_string());
+            let directory = readable.join(number.to_string());
+            task.allow_read.push(readable);
             *script = directory.join(script.file_name().context("the script has no name")?);
             if let Some(bytes) = bytes {
                 let storing = || {
@@ -95,4 +100,14 @@ impl Parcel {
         }
         Ok(task)
     }
+}
+
+fn read(script: &Path) -> Result<String> {
+    ensure!(
+        script.metadata()?.len() <= LARGEST_SCRIPT,
+        "the script is over {} MiB",
+        LARGEST_SCRIPT >> 20
+    );
+    let bytes = fs::read(script).with_context(|| format!("cannot read {}", script.display()))?;
+    Ok(BASE64_STANDARD.encode(bytes))
 }

@@ -110,7 +110,7 @@ impl McpConfig {
                 .map(|word| command.cwd.join(word))
                 .chain(command.program().ok());
             let places = files.filter(|file| file.is_file()).chain([command.cwd.clone()]);
-            Some((name.clone(), places.flat_map(std::fs::canonicalize).collect()))
+            Some((name.clone(), places.flat_map(|place| crate::plan::waypoints(&place)).collect()))
         });
         sources.collect()
     }
