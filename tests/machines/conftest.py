@@ -2,7 +2,9 @@ from contextlib import closing
 
 import pytest
 
-pytest.register_assert_rewrite("machines.sshd", "machines.support", "operations.support", "operations.readers")
+pytest.register_assert_rewrite(
+    "machines.sshd", "machines.support", "operations.support", "operations.readers"
+)
 
 from operations.support import Jobs
 
