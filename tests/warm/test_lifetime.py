@@ -1,6 +1,7 @@
 """Servers are few, end when they should, and cost at most one task when they die."""
 
 import fcntl
+import os
 import signal
 
 import pytest
@@ -98,6 +99,25 @@ def test_a_death_between_tasks_costs_nothing(idle, victim):
     assert slot.was_warm
     assert finish(slot.process) == []
     assert alive(processes) == []
+
+
+def test_a_fork_that_has_only_just_begun_dies_with_its_server(slot, dispatcher, site, watch):
+    gate = dispatcher.write("gate", "")
+    stall = f"lambda: fcntl.flock(open({str(gate)!r}), fcntl.LOCK_SH)"
+    (site / "stall.py").write_text(f"import fcntl, os; os.register_at_fork(after_in_child={stall})")
+    (site / "start.pth").write_text("import stall")
+    started = slot("--no-sandbox")
+    started.warm("pass")
+    waiting = started.family()[2]
+    wait_for(lambda: os.getpgid(waiting) == waiting)
+    with gate.open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        started.warm("pass")
+        server, fork = map(watch, started.family()[1:])
+        server.kill()
+        assert server.dies()
+    assert fork.dies()
+    assert result(started.run("print(1)")) == 1
 
 
 @pytest.mark.parametrize("victim", ["runner", "server"])

@@ -13,6 +13,7 @@ ctypes, _functools = preload.load(["ctypes", "_functools"])
 partial = _functools.partial
 _PR_SET_PDEATHSIG, _PR_SET_MM, _PR_SET_MM_MAP, _LANDLOCK_RESTRICT_SELF = 1, 35, 14, 446
 _WORD = ctypes.c_long
+_server = os.getpid()
 
 
 def function(name: str, result: "Any", *parameters: "Any") -> "Any":
@@ -32,8 +33,10 @@ _layout[12] = -1 << 32
 _layout_address = ctypes.addressof(_layout)
 
 
-def die_with_parent() -> None:
+def die_with_server() -> None:
     _prctl(_PR_SET_PDEATHSIG, 9, 0, 0, 0)
+    if os.getppid() != _server:
+        raise OSError("the server died before the signal was asked for")
 
 
 def enter_domain(ruleset: int) -> None:

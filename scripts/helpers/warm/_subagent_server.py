@@ -85,7 +85,7 @@ def fork_for_each_task() -> None:
 
 def become_task() -> script.Script:
     """Waits for a task, takes on all that is its own, and returns its script."""
-    process.die_with_parent()
+    process.die_with_server()
     os.setsid() if own_session else os.setpgid(0, 0)
     handler.canary = [None]
     tell(READY, os.getpid())

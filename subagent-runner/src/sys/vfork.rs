@@ -45,6 +45,7 @@ struct Shared<'a> {
     exec: &'a Exec<'a>,
     argv: Vec<*const c_char>,
     envp: Vec<*const c_char>,
+    parent: Pid,
     failure: Option<(Step, Errno)>,
 }
 
@@ -56,8 +57,8 @@ pub fn spawn(exec: &Exec<'_>) -> Result<Pid, (Step, Errno)> {
     let pointers = |strings: &[CString]| {
         strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect()
     };
-    let mut shared =
-        Shared { exec, argv: pointers(exec.args), envp: pointers(exec.env), failure: None };
+    let (argv, envp) = (pointers(exec.args), pointers(exec.env));
+    let mut shared = Shared { exec, argv, envp, parent: Pid::this(), failure: None };
     let mut stack = [MaybeUninit::<u128>::uninit(); STACK_BYTES / size_of::<u128>()];
     let top = stack.as_mut_ptr_range().end.cast();
     let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
@@ -80,7 +81,7 @@ extern "C" fn child(shared: *mut c_void) -> c_int {
 
 fn become_script(shared: &Shared<'_>) -> Result<Infallible, (Step, Errno)> {
     let exec = shared.exec;
-    prepare(exec).map_err(|errno| (Step::Prepare, errno))?;
+    prepare(exec, shared.parent).map_err(|errno| (Step::Prepare, errno))?;
     // SAFETY: `cwd` is a C string.
     Errno::result(unsafe { libc::chdir(exec.cwd.as_ptr()) })
         .map_err(|errno| (Step::EnterDirectory, errno))?;
@@ -92,13 +93,17 @@ fn become_script(shared: &Shared<'_>) -> Result<Infallible, (Step, Errno)> {
     Err((Step::Execute, Errno::last()))
 }
 
-fn prepare(exec: &Exec<'_>) -> nix::Result<()> {
+fn prepare(exec: &Exec<'_>, parent: Pid) -> nix::Result<()> {
     if exec.own_session {
         setsid().map(drop)
     } else {
         setpgid(Pid::from_raw(0), Pid::from_raw(0))
     }?;
     set_pdeathsig(Signal::SIGKILL)?;
+    // No signal comes for a parent that has died already.
+    if Pid::parent() != parent {
+        return Err(Errno::ESRCH);
+    }
     dup2_stdin(exec.stdio[0])?;
     dup2_stdout(exec.stdio[1])?;
     dup2_stderr(exec.stdio[2])?;
