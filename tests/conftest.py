@@ -1,7 +1,9 @@
+import contextlib
 import os
 from pathlib import Path
 
 import pytest
+from events import Watched
 from harness import REPOSITORY, Dispatcher
 
 
@@ -17,3 +19,10 @@ def dispatcher(binary, tmp_path, tmp_path_factory):
     started = Dispatcher(binary, tmp_path, state=tmp_path_factory.mktemp("state"))
     yield started
     started.close()
+
+
+@pytest.fixture
+def watch():
+    """Gets hold of a process by its pid, and kills it when the test ends."""
+    with contextlib.ExitStack() as stack:
+        yield lambda pid: stack.enter_context(contextlib.closing(Watched(int(pid))))

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 from events import (
     LINGER,
-    Watched,
     children,
     column,
     finish,
@@ -42,19 +41,6 @@ def temporary(dispatcher, tmp_path_factory):
     path = tmp_path_factory.mktemp("temporary")
     dispatcher.env["TMPDIR"] = str(path)
     return path
-
-
-@pytest.fixture
-def watch():
-    watched = []
-
-    def add(pid):
-        watched.append(Watched(pid))
-        return watched[-1]
-
-    yield add
-    for process in watched:
-        process.close()
 
 
 @pytest.fixture(params=[[], ["--no-sandbox"]], ids=["sandboxed", "unsandboxed"])

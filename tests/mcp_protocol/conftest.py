@@ -5,8 +5,6 @@ import pytest
 
 pytest.register_assert_rewrite("mcp_protocol.support")
 
-from events import Watched
-
 from .support import HANDSHAKE, NODE_MODULES, Client
 
 
@@ -33,9 +31,3 @@ def connect(dispatcher):
             return client
 
         yield start
-
-
-@pytest.fixture
-def watch():
-    with contextlib.ExitStack() as stack:
-        yield lambda pid: stack.enter_context(contextlib.closing(Watched(int(pid))))

@@ -1,7 +1,6 @@
 import sys
 
 import pytest
-from events import Watched
 from harness import REPOSITORY
 
 pytest.register_assert_rewrite("serve.support")
@@ -21,16 +20,3 @@ def serve(dispatcher):
     yield start
     for server in started:
         server.close()
-
-
-@pytest.fixture
-def watch():
-    watched = []
-
-    def start(pid):
-        watched.append(Watched(int(pid)))
-        return watched[-1]
-
-    yield start
-    for process in watched:
-        process.close()

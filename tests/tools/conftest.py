@@ -4,7 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("tools.support")
 
-from events import Watched, read_line
+from events import read_line
 
 from .server import Server
 from .support import DECOY
@@ -38,9 +38,6 @@ def server(start_server):
 
 
 @pytest.fixture
-def watch(dispatcher):
+def watch(watch, dispatcher):
     """Gets hold of the process that writes its pid to the named file."""
-    with contextlib.ExitStack() as stack:
-        yield lambda name: stack.enter_context(
-            contextlib.closing(Watched(int(read_line(dispatcher.cwd / name))))
-        )
+    return lambda name: watch(read_line(dispatcher.cwd / name))

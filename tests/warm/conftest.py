@@ -1,7 +1,6 @@
 import shutil
 
 import pytest
-from events import Watched
 
 pytest.register_assert_rewrite("warm.support", "warm.comparison", "sandbox.box", "tools.support")
 
@@ -49,19 +48,6 @@ def site(dispatcher, venv):
     dispatcher.env["VIRTUAL_ENV"] = str(venv)
     [site] = venv.glob("lib/python3*/site-packages")
     return site
-
-
-@pytest.fixture
-def watch():
-    watched = []
-
-    def add(pid):
-        watched.append(Watched(int(pid)))
-        return watched[-1]
-
-    yield add
-    for process in watched:
-        process.close()
 
 
 @pytest.fixture(scope="session", params=["debian", "other"])
