@@ -1,7 +1,7 @@
 //! Which guarantees this machine enforces, and by what.
 
 use serde::Serialize;
-use subagent_runner::sandbox::{Brokering, probe_brokering};
+use subagent_runner::sandbox::{Brokering, can_trace, probe_brokering};
 
 use crate::{Dispatcher, Language, Status, Task, plan};
 
@@ -53,13 +53,14 @@ pub async fn examine(dispatcher: &Dispatcher) -> Vec<Guarantee> {
         holds("other processes cannot be signalled", landlock_from(6)),
         holds("other processes cannot be traced or re-limited", &format!("{landlock} and seccomp")),
         holds(
-            "no setuid; root keeps only its right to read",
+            "no setuid; root keeps only its rights over files",
             "no_new_privs and dropped capabilities",
         ),
         match abi {
-            1 => fails(
+            1 => brokered(
                 "files move between writable directories",
-                format!("{landlock}: rename gives EXDEV, and mv copies"),
+                false,
+                "rename gives EXDEV, and mv copies",
             ),
             _ => holds("files move between writable directories", &landlock),
         },
@@ -70,10 +71,11 @@ pub async fn examine(dispatcher: &Dispatcher) -> Vec<Guarantee> {
             "they are refused; plain --allow-net works",
         ),
         brokered(
-            "a refused connection is reported as denied",
+            "every refusal is seen, and reported as denied",
             false,
-            "the script just sees EACCES",
+            "the script just sees an error, and the outcome's hint says so",
         ),
+        signals_spare_calls(brokering),
         brokered(
             "kill -0, ss -p and pidof answer truthfully",
             false,
@@ -82,6 +84,17 @@ pub async fn examine(dispatcher: &Dispatcher) -> Vec<Guarantee> {
         trial(dispatcher).await,
     ]);
     all
+}
+
+fn signals_spare_calls(brokering: Brokering) -> Guarantee {
+    let name = "a signal does not make a watched call fail";
+    if brokering == Brokering::None {
+        holds(name, "no call is watched")
+    } else if can_trace() {
+        holds(name, "ptrace, for processes with handlers that lack SA_RESTART")
+    } else {
+        fails(name, "ptrace is blocked: such a call can fail with EINTR".into())
+    }
 }
 
 async fn trial(dispatcher: &Dispatcher) -> Guarantee {
@@ -96,7 +109,10 @@ async fn trial(dispatcher: &Dispatcher) -> Guarantee {
     };
     let outcome = dispatcher.run(task).await;
     match outcome.status {
-        Status::Ok => holds(name, "a trial, which could write only in its TMPDIR"),
+        // Where nothing is watched, the refused write is not reported.
+        Status::Denied | Status::Ok if outcome.partial.is_some() || outcome.result.is_some() => {
+            holds(name, "a trial, which could write only in its TMPDIR")
+        }
         status => {
             fails(name, format!("a trial ended as {status}: {}", outcome.error.unwrap_or_default()))
         }

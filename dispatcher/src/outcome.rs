@@ -39,6 +39,15 @@ pub struct Outcome {
     /// The name of the signal that ended the script, unless the dispatcher sent it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signal: Option<String>,
+    /// The first things that the sandbox refused, such as `read /root/.pgpass`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<String>,
+    /// How many more were refused than `refused` lists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refused_more: Option<u64>,
+    /// The names of the processes that were still running when the script ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub killed: Vec<String>,
     /// The dispatcher's advice. After a refusal, it is the flags that allow what was refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
@@ -88,7 +97,7 @@ pub enum Status {
     Stalled,
     /// It exceeded another limit.
     Limit,
-    /// The sandbox refused something that it needed.
+    /// The sandbox refused it something that would have worked outside.
     Denied,
     /// It exited 0 without printing JSON.
     NoResult,
@@ -172,6 +181,9 @@ impl Outcome {
             error: None,
             exit_code: None,
             signal: None,
+            refused: Vec::new(),
+            refused_more: None,
+            killed: Vec::new(),
             hint: None,
             partial: None,
             usage: None,

@@ -1,18 +1,23 @@
 //! From what was seen of an attempt to its outcome.
 //!
-//! The first reason for which the task was stopped wins. Then come `denied`, `failed`,
-//! `bad_result` and `no_result`, in that order.
+//! The first reason for which the task was stopped wins, except that `denied` wins over running
+//! out of time. Then come `denied`, `failed`, `bad_result` and `no_result`, in that order.
 
 use nix::sys::signal::Signal;
-use subagent_runner::protocol::{Ending, Exit, Stop};
+use subagent_runner::protocol::{Exit, Stop};
+use subagent_runner::watch::{Coverage, Findings, RefusalLog};
 
 use crate::adapter::{Context, Reading};
 use crate::attempt::{End, Observation, exceeded};
-use crate::denial::Denial;
+use crate::denial::{self, Refused};
 use crate::outcome::ERROR_CHARS;
-use crate::output::{Excerpt, Finding, Overflow, Stderr, Stdout};
+use crate::output::{Excerpt, Finding, Overflow, Stdout};
 use crate::plan::Plan;
 use crate::{Adapter, Bytes, Config, Health, Json, Limit, Outcome, Span, Stats, Status, Task};
+
+/// The most entries in `refused` and in `killed`, and the longest of them.
+const MAX_LISTED: usize = 10;
+const MAX_ENTRY_CHARS: usize = 300;
 
 /// What a log is made from, if the outcome turns out to need one.
 pub struct Streams {
@@ -48,41 +53,42 @@ pub fn judge(
         stderr,
         excerpts: [out, err],
         calls,
-        denied_call,
+        refused_calls,
         may_await_stdin,
     } = seen;
     let (Plan { task, mask, .. }, mut outcome) = (plan, Outcome::new(id, Status::Ok));
     let (ending, elapsed) = match end {
         End::NotStarted(why) => return (Outcome::because(id, Status::NotStarted, why), None),
         End::Lost(elapsed) => (None, elapsed),
-        End::Ended(ending @ Ending { elapsed, .. }) => (Some(ending), elapsed),
+        End::Ended(ending) => {
+            let elapsed = ending.elapsed;
+            (Some(ending), elapsed)
+        }
     };
     let exit = ending.as_ref().and_then(|ending| ending.exit);
     let exited_0 = exit == Some(Exit::Code(0));
     let error_chars = if config.error_chars == 0 { ERROR_CHARS } else { config.error_chars };
     let is_plain_success =
         exited_0 && out.total() > 0 && task.adapter.unwrap_or_default() == Adapter::Json;
-    let mut stderr = stderr.finish(!is_plain_success);
+    let stderr = stderr.finish(!is_plain_success);
     let cause =
         stderr.cause.as_deref().map(without_scratch_path).filter(|_| config.error_chars > 0);
-    let Reading { stdout: Stdout { finding, partial }, exit_is_verdict, complaints } =
+    let Reading { stdout: Stdout { finding, partial }, exit_is_verdict } =
         collected.finish(after_exit, &Context { exit, cause, mask, summary_chars: error_chars });
-    stderr.complaints.extend(complaints);
 
     let mut streams = Streams { stdout: out, stderr: err, oversized: None };
     let printed = streams.stdout.total() + streams.stderr.total();
-    let refusals = ending.as_ref().map_or(&[][..], |ending| &ending.refusals);
-    let denial = Denial::find(plan, refusals, &stderr.complaints, exited_0).or_else(|| {
-        denial_of_call(denied_call, &finding, stderr.cause.as_deref().filter(|_| !exited_0))
-    });
-    let stop = ending.as_ref().and_then(|ending| ending.stop).or_else(|| {
-        exceeded(task, printed, calls)
-            .or_else(|| {
-                hit_max_file(exit, &stderr, task.limits().could_fill_a_file(elapsed))
-                    .then_some(Limit::MaxFile)
-            })
-            .map(Stop::Limit)
-    });
+    let stop = ending.as_ref().and_then(|ending| ending.stop);
+    let stop = stop.or_else(|| exceeded(task, printed, calls).map(Stop::Limit));
+    let findings = ending.as_ref().map(|ending| &ending.findings);
+    let no_refusals = RefusalLog::default();
+    let refused =
+        Refused::new(plan, findings.map_or(&no_refusals, |found| &found.refusals), &refused_calls);
+    let is_unhealthy = matches!(&finding, Finding::Result { json, .. } if Health::of_result(json) != Ok(Health::Healthy));
+    let denial = refused.reason(
+        plan,
+        denial::Ending { has_failed: !exit_is_verdict && stop.is_none(), is_unhealthy },
+    );
     if let Finding::TooLarge(overflow) = &finding {
         streams.oversized = Some(overflow.clone());
     }
@@ -92,9 +98,15 @@ pub fn judge(
         _ if ending.is_none() => {
             Err(Problem::new(Status::Unknown, "the task's runner died, so the task was killed"))
         }
+        // A script that waits for what it was refused says nothing about what it checks.
+        (Some(stop @ (Stop::Timeout | Stop::Stalled)), Some(what)) => {
+            let error =
+                format!("the sandbox refused {what}, and then: {}", stopped(stop, task).error);
+            Err(Problem::new(Status::Denied, error))
+        }
         (Some(stop), _) => Err(stopped(stop, task)),
-        (None, Some(denial)) => {
-            Err(Problem::new(Status::Denied, format!("the sandbox refused {}", denial.what)))
+        (None, Some(what)) => {
+            Err(Problem::new(Status::Denied, format!("the sandbox refused {what}")))
         }
         (None, None) if !exit_is_verdict => {
             Err(Problem::new(Status::Failed, cause.map_or_else(|| describe(exit), str::to_owned)))
@@ -114,14 +126,12 @@ pub fn judge(
             outcome.partial = partial
                 .or(adapted.filter(|json| json.as_str().starts_with('{')))
                 .map(|json| mask.json(json));
-            outcome.hint = denial.map(|denial| mask.text(&denial.hint)).or_else(|| {
-                advice(
-                    task,
-                    status,
-                    may_await_stdin && task.goal.is_none(),
-                    stderr.cause.as_deref(),
-                )
-            });
+            outcome.hint = advice(
+                task,
+                status,
+                may_await_stdin && task.goal.is_none(),
+                stderr.cause.as_deref(),
+            );
             (outcome.exit_code, outcome.signal) = match exit.filter(|_| stop.is_none()) {
                 Some(Exit::Code(code @ 1..)) => (Some(code), None),
                 Some(Exit::Signal(number)) => (None, Some(signal_name(number))),
@@ -129,6 +139,18 @@ pub fn judge(
             };
         }
     }
+    if let Some(warning) = findings.and_then(|findings| warning_if_unwatched(plan, findings)) {
+        let advice = outcome.hint.map(|advice| advice + "; ").unwrap_or_default();
+        outcome.hint = Some(advice + warning);
+    }
+    // Flags stand alone, so that they can be pasted.
+    outcome.hint = refused.hint(plan).map(|flags| mask.text(&flags)).or(outcome.hint);
+    let (first_refused, more_refused) = refused.summary(MAX_LISTED);
+    let as_line = |text: &String| mask.line(text, MAX_ENTRY_CHARS);
+    outcome.refused = first_refused.iter().map(as_line).collect();
+    outcome.refused_more = Some(more_refused).filter(|&more| more > 0);
+    outcome.killed =
+        ending.iter().flat_map(|ending| &ending.killed).take(MAX_LISTED).map(as_line).collect();
     outcome.ms = elapsed.as_millis() as u64;
     outcome.stats = ending.filter(|_| config.stats).map(|ending| Stats {
         cpu_ms: ending.cpu_time.as_millis() as u64,
@@ -168,24 +190,18 @@ fn without_scratch_path(cause: &str) -> &str {
     path.and_then(|path| path.rfind('/')).map_or(cause, |at| &cause[at + 1..])
 }
 
-/// A script is told of a refused call, and may do without. The refusal counts only if the script
-/// died of it, or went on to call something unhealthy.
-fn denial_of_call(
-    refused: Option<Denial>,
-    finding: &Finding,
-    death: Option<&str>,
-) -> Option<Denial> {
-    let died_of = death.and_then(|cause| Some(cause.split_once("ToolError: denied")?.1));
-    let says_down = matches!(finding, Finding::Result { json, .. } if Health::of_result(json) != Ok(Health::Healthy));
-    // With no tools at all, the helper refuses by itself.
-    let without_tools =
-        died_of.and_then(|why| why.split_once("it needs --allow-tool ")?.1.split(' ').next());
-    let without_tools = without_tools.filter(|tool| crate::tools::is_plain_name(tool));
-    let own = without_tools.map(|tool| Denial {
-        what: format!("the tool {tool}"),
-        hint: format!("--allow-tool {tool}"),
-    });
-    refused.filter(|_| died_of.is_some() || says_down).or(own)
+/// Says that a sandboxed task could have been refused something unseen.
+fn warning_if_unwatched(plan: &Plan, findings: &Findings) -> Option<&'static str> {
+    plan.sandbox.as_ref()?;
+    match findings.coverage {
+        Coverage::Whole => None,
+        Coverage::Partial => Some(
+            "one of the task's processes could not be watched, so a refusal may have gone unseen",
+        ),
+        Coverage::None => Some(
+            "the sandbox is not watched here, so a refusal may have gone unseen; see dispatcher doctor",
+        ),
+    }
 }
 
 fn advice(
@@ -218,15 +234,6 @@ fn advice(
         _ => return None,
     };
     Some(advice.to_owned())
-}
-
-/// For a file that the runner could not see, because the script deleted it or had no sandbox.
-fn hit_max_file(exit: Option<Exit>, stderr: &Stderr, could_have: bool) -> bool {
-    match exit {
-        Some(Exit::Code(0)) => stderr.blames_file_size && could_have,
-        Some(Exit::Code(code)) => stderr.blames_file_size || code == 128 + Signal::SIGXFSZ as i32,
-        _ => false,
-    }
 }
 
 fn stopped(stop: Stop, task: &Task) -> Problem {

@@ -98,19 +98,16 @@ class _HeapHook:
         return spec
 
 
-_directory = os.environ.get("TMPDIR", "/tmp")
+_directory = os.environ.get("SUBAGENT_SHM", "")
 
 
 def adapt() -> None:
     """Does nothing where /dev/shm can be written, or where ctypes is missing."""
+    if not _directory:
+        return
+    sys.meta_path.insert(0, _HeapHook)
     try:
-        os.close(os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR))
-    except PermissionError:
-        sys.meta_path.insert(0, _HeapHook)
-        try:
-            _adapt_semaphores()
-            vars(__import__("_posixshmem")).update(shm_open=_open, shm_unlink=_unlink)
-        except ImportError:
-            pass
-    except OSError:
+        _adapt_semaphores()
+        vars(__import__("_posixshmem")).update(shm_open=_open, shm_unlink=_unlink)
+    except ImportError:
         pass

@@ -81,6 +81,8 @@ function send(message) {
 /** Calls a tool. Resolves to its result, or rejects with a ToolError. */
 async function call(method, params = {}) {
   if (!("SUBAGENT_TOOLS" in process.env)) {
+    // No reply can come, but the dispatcher must learn what was asked for.
+    send({ method });
     throw new ToolError("denied", `this task has no tools; it needs --allow-tool ${method}`);
   }
   if (!hasTools) throw new ToolError("invalid_call", "a child process cannot call tools");

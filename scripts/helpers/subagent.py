@@ -84,6 +84,8 @@ class _Channel:
 
     def ask(self, method: str, params: Mapping[str, Any]) -> tuple[int, int]:
         if "SUBAGENT_TOOLS" not in os.environ:
+            # No reply can come, but the dispatcher must learn what was asked for.
+            self.send(method, {}, numbered=False)
             raise ToolError("denied", f"this task has no tools; it needs --allow-tool {method}")
         if self.replies is None or os.getpid() != self.owner:
             raise ToolError("invalid_call", "a child or forked process cannot call; use threads")

@@ -62,6 +62,8 @@ _subagent_send() {
 # Prints the result, or the error on stderr. Background jobs take turns, since they share one pipe.
 _subagent_call() (
     if [ -z "${SUBAGENT_TOOLS-}" ]; then
+        # No reply can come, but the dispatcher must learn what was asked for.
+        _subagent_send '' "$1" '{}'
         echo "ToolError: denied: this task has no tools; it needs --allow-tool $1" >&2
         exit 1
     fi

@@ -11,9 +11,10 @@
 //!
 //! A runner has up to three kinds of thread:
 //!
-//! - The main thread supervises: it reaps, measures, and stops the task.
+//! - The main thread supervises: it reaps, measures, traces and stops the task.
 //! - A *spawner* carries a seccomp filter, installed once, which each script inherits from it.
-//! - A *broker* answers the calls that the filter cannot decide from registers alone.
+//! - A *broker* answers the calls that the filter cannot decide from registers alone, and
+//!   [watches](watch) those that Landlock decides.
 //!
 //! There is no async runtime here, and all unsafe code is in the [`sys`] module.
 
@@ -30,6 +31,7 @@ pub mod sandbox;
 pub mod sys;
 pub mod tmpdir;
 pub mod tree;
+pub mod watch;
 pub mod wire;
 
 /// Locks a mutex whose data stays valid even if a holder has panicked.

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::sandbox::{Network, Refusal, Variant};
+use crate::sandbox::{Network, PathRules, Variant};
+use crate::watch::Findings;
 
 /// The `argv[0]` that tells the binary to be a runner.
 pub const RUNNER_NAME: &str = "subagent-runner";
@@ -72,12 +73,16 @@ pub struct Warmth {
 /// The part of a sandbox that the filter and the broker enforce.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Confinement {
-    /// The Landlock ABI that the ruleset was built for. The filter covers what it lacks.
-    pub landlock_abi: u8,
+    /// Which filter the task needs.
+    pub variant: Variant,
+    /// A copy of the task's Landlock rules. `None` means those of the runner's last sandboxed task.
+    pub rules: Option<PathRules>,
     /// Where the task may connect.
     pub network: Network,
     /// Canonical paths of Unix sockets or their directories, and abstract names after an `@`.
     pub sockets: Vec<OsString>,
+    /// If set, the files that the task uses are listed, except those that it reads under these.
+    pub list_files_outside: Option<Vec<OsString>>,
 }
 
 /// The limits that a runner enforces, each for the whole process tree.
@@ -116,8 +121,14 @@ impl Limits {
         self.memory < u64::MAX || self.cpu_time.is_some() || self.processes < u32::MAX
     }
 
+    /// The `RLIMIT_FSIZE` that enforces `max_file`. It is one byte more, so that a file of exactly
+    /// this size shows that the limit was hit.
+    pub(crate) fn file_size_limit(&self) -> u64 {
+        self.max_file.saturating_add(1)
+    }
+
     /// Whether a task can have written `max_file` bytes in this time. Most are too short.
-    pub fn could_fill_a_file(&self, elapsed: Duration) -> bool {
+    pub(crate) fn could_fill_a_file(&self, elapsed: Duration) -> bool {
         const BYTES_PER_SECOND: f64 = 10e9;
         elapsed.as_secs_f64() * BYTES_PER_SECOND >= self.max_file as f64
     }
@@ -166,7 +177,7 @@ pub enum Report {
     /// The first process has exited and others remain, which may hold the pipes open.
     Exited,
     /// Nothing of the task is left.
-    Ended(Ending),
+    Ended(Box<Ending>),
     /// The process could not be started, for this reason.
     NotStarted(String),
 }
@@ -196,8 +207,10 @@ pub struct Ending {
     pub cpu_time: Duration,
     /// The most resident memory seen.
     pub peak_bytes: u64,
-    /// What the broker refused, without repeats.
-    pub refusals: Vec<Refusal>,
+    /// What the broker saw.
+    pub findings: Findings,
+    /// The names of the processes that were killed because the first one had exited.
+    pub killed: Vec<String>,
     /// Whether the runner and its `TMPDIR` are as good as new.
     pub reusable: bool,
 }

@@ -3,6 +3,8 @@
 
 use std::fs;
 use std::io::Read;
+use std::os::fd::RawFd;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Mutex;
 
@@ -72,6 +74,38 @@ pub(crate) fn proc_value(path: &str, key: &str) -> Option<u64> {
     str::from_utf8(value).ok()?.split_ascii_whitespace().next()?.parse().ok()
 }
 
+/// The link in `/proc` for one of a thread's descriptors or, for `AT_FDCWD`, its working directory.
+pub(crate) fn descriptor_link(thread: Pid, fd: RawFd) -> PathBuf {
+    match fd {
+        libc::AT_FDCWD => format!("/proc/{thread}/cwd").into(),
+        _ => format!("/proc/{thread}/fd/{fd}").into(),
+    }
+}
+
+/// The program that a thread runs, if we may trace it.
+pub(crate) fn executable(thread: Pid) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{thread}/exe")).ok()
+}
+
+/// The process and the rest of a path such as `/proc/7/fd/1` or `/proc/7/task/8/fd/1`.
+pub(crate) fn split_proc_path(path: &Path) -> Option<(Pid, &Path)> {
+    // Every watched path is asked this, and few are in `/proc`.
+    if !path.as_os_str().as_encoded_bytes().starts_with(b"/proc/") {
+        return None;
+    }
+    let mut names = path.strip_prefix("/proc").ok()?.iter();
+    let process = Pid::from_raw(names.next()?.to_str()?.parse().ok()?);
+    let mut in_thread = names.clone();
+    if in_thread.next().is_some_and(|name| name == "task") && in_thread.next().is_some() {
+        names = in_thread;
+    }
+    Some((process, names.as_path()))
+}
+
+pub(crate) fn are_threads_of_one_process(one: Pid, other: Pid) -> bool {
+    one == other || fs::exists(format!("/proc/{one}/task/{other}")).unwrap_or(false)
+}
+
 impl Process {
     pub fn read(pid: Pid) -> Option<Self> {
         let stat = read_proc(&format!("/proc/{pid}/stat"))?;
@@ -100,7 +134,7 @@ impl Process {
     }
 }
 
-fn threads_of(pid: Pid) -> Vec<Pid> {
+pub(crate) fn threads_of(pid: Pid) -> Vec<Pid> {
     let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     entries
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
@@ -155,6 +189,14 @@ pub(crate) fn is_of_task(id: Pid) -> Option<bool> {
             || *lock(&ADOPTED) == Some((process.parent, process.pid))
     };
     Some(ancestry.into_iter().any(is_root))
+}
+
+/// The names of the task's live processes, sorted and without repeats.
+pub(crate) fn task_process_names() -> Vec<String> {
+    let live = task_processes(drop).into_iter().filter(|process| process.live_thread.is_some());
+    let names = live.filter_map(|process| read_proc(&format!("/proc/{}/comm", process.pid)));
+    let names = names.map(|name| String::from_utf8_lossy(name.trim_ascii_end()).into_owned());
+    names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
 }
 
 /// Asks every descendant to exit, waking those that are stopped.

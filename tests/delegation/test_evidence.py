@@ -30,7 +30,7 @@ def test_the_model_cannot_write_its_own_record(agent):
     script = [call("run", code=f"print({json.dumps(forged)!r})"), json.dumps(forged)]
     outcome, _ = agent(script, "--schema={}")
     assert (outcome["result"], outcome["usage"]["turns"]) == (forged, 2)
-    assert outcome["evidence"] == {**NOTHING, "calls": {"run": 1}, "incomplete": ["files_read"]}
+    assert outcome["evidence"] == {**NOTHING, "calls": {"run": 1}}
 
 
 def test_files_that_tools_read_and_changed(dispatcher, agent, out):
@@ -65,6 +65,30 @@ def test_files_that_code_changed(agent, out):
     assert outcome["evidence"]["files_changed"] == paths(out, *changed)
 
 
+def test_files_that_code_read(agent, out):
+    for name in ["by_shell", "by_python", "unread"]:
+        (out / name).write_text("text")
+    script = [
+        shell("cd out; ls; wc ../out/by_shell absent; echo >$TMPDIR/own; cat $TMPDIR/own"),
+        call("run", code="import json, ssl; print(json.dumps(open('out/by_python').read()))"),
+        "done",
+    ]
+    evidence = agent(script)[0]["evidence"]
+    assert evidence["files_read"] == paths(out, "by_python", "by_shell")
+    assert "incomplete" not in evidence
+
+
+def test_without_the_watch_the_files_are_marked_incomplete(agent, out):
+    evidence = agent([shell("touch out/made"), "done"], *WRITES, "--no-watch")[0]["evidence"]
+    assert evidence["incomplete"] == ["files_changed", "files_read"]
+
+
+def test_a_goal_lists_what_it_was_refused_and_keeps_its_answer(dispatcher, agent):
+    outcome, _ = agent([call("write_file", path="report", content=""), "I could not."], *WRITES[1:])
+    assert (outcome["status"], outcome["refused"]) == ("ok", [f"write {dispatcher.cwd}/report"])
+    assert outcome["hint"] == f"--allow-write {dispatcher.cwd}"
+
+
 def test_changes_are_on_record_when_the_code_and_the_model_fail(agent, out):
     outcome, _ = agent([shell("touch out/made; exit 1"), Fail(400)], *WRITES)
     assert outcome["status"] == "failed"
@@ -83,14 +107,14 @@ def test_changes_are_on_record_when_it_is_stopped_in_the_middle_of_code(agent, o
 
 def test_without_a_sandbox_the_changes_are_marked_incomplete(dispatcher, agent):
     evidence = agent([shell("touch made"), "done"], "--no-sandbox")[0]["evidence"]
-    assert evidence["files_changed"] == paths(dispatcher.cwd, "made")
+    assert (dispatcher.cwd / "made").exists()
     assert evidence["incomplete"] == ["files_changed", "files_read", "urls"]
 
 
 def test_code_with_a_network_makes_the_urls_incomplete(agent, site):
     assert "incomplete" not in agent(["done"], site.grant)[0]["evidence"]
     evidence = agent([shell("true"), "done"], site.grant)[0]["evidence"]
-    assert evidence["incomplete"] == ["files_read", "urls"]
+    assert evidence["incomplete"] == ["urls"]
 
 
 def test_no_name_keeps_a_file_off_the_record(agent, out):
@@ -121,7 +145,8 @@ def test_a_child_s_change_is_in_its_own_record_while_a_sibling_runs(agent, out):
         slow=[shell(f"touch out/begun; {until_exists('out/over')}true"), "done"],
     )
     _, model = agent(script, ORCHESTRATOR, *WRITES)
-    assert str(out / "made") in model.replies()[0]["evidence"]["files_changed"]
+    quick, slow = (reply["evidence"]["files_changed"] for reply in model.replies())
+    assert (quick, slow) == (paths(out, "made", "over"), paths(out, "begun"))
 
 
 def test_a_retry_that_cannot_start_keeps_the_record(agent, out):

@@ -35,7 +35,7 @@ def test_no_key_is_within_reach(dispatcher, agent):
         "done",
     ]
     outcome, model = agent(script)
-    seen = "".join(text[::-1] for text in model.replies()[0]["result"])
+    seen = "".join(text[::-1] for text in model.replies()[0]["partial"])
     assert "TMPDIR" in seen
     seen += json.dumps([outcome, *(request.body for request in model.requests)])
     seen += log_of(dispatcher, outcome) + state_bytes(dispatcher).decode(errors="replace")

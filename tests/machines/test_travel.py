@@ -38,7 +38,8 @@ def test_a_task_reads_only_the_scripts_from_its_own_directory(dispatcher, host):
     for place in ["private", "other"]:
         dispatcher.write(f"{place}/b.sh", look)
     outcomes = dispatcher.batch(*on("a"), "-j1", "private/a.sh", "private/b.sh", "other/b.sh")
-    assert column(outcomes, "result") == [[], [1], [0]]
+    assert column(outcomes, "result") == [[], [1], None]
+    assert (outcomes[2]["status"], outcomes[2]["partial"]) == ("denied", [0])
 
 
 def test_a_script_arrives_byte_for_byte_and_serves_many_tasks(dispatcher, host):

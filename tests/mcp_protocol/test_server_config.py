@@ -4,7 +4,7 @@ import json
 
 import pytest
 from operations.support import refusal
-from tools.support import DECOY, call, calls, everything_kept, result_of
+from tools.support import DECOY, call, calls, everything_kept
 
 from .support import CONFIG, configure, text_of, toy
 
@@ -109,7 +109,7 @@ def test_a_script_finds_no_credential_by_itself(dispatcher, connect, base):
     pid = text_of(client.calls("toy.get_pid")[0])
     places = f"servers.json link /proc/{pid}/environ /proc/{client.process.pid}/environ"
     code = f"echo [$({{ env; cat {places} 2>&1; }} | grep -ac {DECOY})]"
-    assert result_of(client.run(code=code, language="sh")) == [0]
+    assert client.run(code=code, language="sh")["partial"] == [0]
     read, found = client.calls(
         ("read_file", {"path": "servers.json"}), ("search", {"pattern": DECOY})
     )

@@ -43,6 +43,12 @@ def result(outcome):
     return outcome["result"]
 
 
+def partial(outcome):
+    """What a script printed although it was refused something."""
+    assert outcome["status"] == "denied", outcome
+    return outcome["partial"]
+
+
 class Box(Dispatcher):
     """A dispatcher, the user who runs it, and that user's decoys."""
 
@@ -122,7 +128,11 @@ class Box(Dispatcher):
         return (outcome.get("result") or outcome["partial"])["ending"]
 
     def refuses(self, code, *flags, errors=REFUSED, **options):
-        assert self.attempt(code, *flags, **options) in errors
+        """The code fails in the sandbox, which reports that, and works outside."""
+        outcome = self.run(
+            *flags, "--python", ATTEMPT.format(indent(dedent(code), "    ")), **options
+        )
+        assert partial(outcome)["ending"] in errors
         assert self.attempt(code, *flags, "--no-sandbox", **options) == "done"
 
     def hint(self, *words, **options):

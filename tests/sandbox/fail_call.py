@@ -6,8 +6,11 @@ import os
 import struct
 import sys
 
-# The same on x86-64 and aarch64.
-NUMBERS = {"pidfd_getfd": 438, "landlock_create_ruleset": 444}
+NUMBERS = {
+    "landlock_create_ruleset": 444,
+    "pidfd_getfd": 438,
+    "ptrace": {"x86_64": 101, "aarch64": 117}[os.uname().machine],
+}
 LOAD, JUMP_IF_EQUAL, RETURN = 0x20, 0x15, 0x06
 FAIL, ALLOW = 0x0005_0000, 0x7FFF_0000
 PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS, SECCOMP_MODE_FILTER = 22, 38, 2

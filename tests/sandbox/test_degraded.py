@@ -2,7 +2,7 @@
 
 import pytest
 
-from .box import ATTEMPT, REFUSED, port_of, result, was_reached
+from .box import ATTEMPT, REFUSED, partial, port_of, result, was_reached
 
 
 def connect_tcp(server):
@@ -50,14 +50,39 @@ def test_without_pidfd_getfd_unix_sockets_are_refused(box, docker, grant):
     assert box.hint(grant, "--python", f"{code}; print(1)", **docker) == ["--no-sandbox"]
 
 
+def test_without_pidfd_getfd_a_fork_server_is_denied_with_a_hint_that_works(box, docker):
+    code = """
+        import multiprocessing
+        if __name__ == "__main__":
+            with multiprocessing.get_context("forkserver").Pool(1) as pool:
+                print(pool.map(abs, [-1]))
+    """
+    assert box.hint(box.write("pool.py", code), **docker) == ["--no-sandbox"]
+
+
 def test_without_pidfd_getfd_there_is_no_false_alarm(box, docker):
     assert box.output("ls -l ~ >&2; id -un >&2; echo fine", **docker) == "fine"
 
 
-def nested(box, code, *flags, outer=("--allow-write=..", "--allow-net", "--allow-socket=..")):
+OUTER_GRANTS = ["--allow-write=..", "--allow-net", "--allow-socket=.."]
+
+
+def nested(box, code, *flags, outer=OUTER_GRANTS, is_granted=True):
     """How `code` ends under a dispatcher that is itself a task."""
     inner = [box.binary, "run", *flags, "--python", ATTEMPT.format(f"    {code}")]
-    return result(result(box.run("--env=DISPATCHER_LANDLOCK_ABI", *outer, *inner)))["ending"]
+    outcome = box.run("--env=DISPATCHER_LANDLOCK_ABI", *outer, *inner)
+    return result(result(outcome) if is_granted else partial(outcome))["ending"]
+
+
+def test_an_outcome_says_when_nothing_could_be_watched(box):
+    unwatched, unconfined = (
+        result(box.run(box.binary, "run", *flags, "--sh", "echo {}"))
+        for flags in [[], ["--no-sandbox"]]
+    )
+    assert (unwatched["status"], unconfined["status"]) == ("ok", "ok")
+    assert "not watched" in unwatched["hint"] and "hint" not in unconfined
+    table = [box.binary, "run", "--format=table", "--sh", "echo {}"]
+    assert "not watched" in result(box.run("--adapter=text", *table))["text"]
 
 
 def test_a_nested_dispatcher_needs_no_grant(box):
@@ -83,4 +108,6 @@ def test_a_nested_task_gets_what_both_grant(box):
 
 
 def test_a_nested_dispatcher_cannot_widen_the_outer_sandbox(box):
-    assert nested(box, "open('../home/secret')", "--no-sandbox", outer=[]) in REFUSED
+    assert (
+        nested(box, "open('../home/secret')", "--no-sandbox", outer=[], is_granted=False) in REFUSED
+    )

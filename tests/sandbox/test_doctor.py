@@ -22,8 +22,13 @@ def test_each_guarantee_is_named_with_its_mechanism(box):
     assert ("Landlock" in held["files are truncated only as granted"]) == (abi >= 3)
     assert ("Landlock" in held["other processes cannot be signalled"]) == (abi >= 6)
     assert "a sandboxed task runs" in held
-    assert list(missing) == (["files move between writable directories"] if abi == 1 else [])
-    assert code == (1 if missing else 0)
+    assert "every refusal is seen, and reported as denied" in held
+    assert (code, missing) == (0, {})
+
+
+def test_blocked_tracing_is_a_warning(box):
+    code, _, missing = examine(box, **box.without("ptrace", "EPERM"))
+    assert (code, list(missing)) == (1, ["a signal does not make a watched call fail"])
 
 
 def test_a_blocked_pidfd_getfd_is_a_warning(box):
@@ -42,7 +47,8 @@ def test_missing_landlock_is_critical(box):
 def test_a_missing_broker_is_a_warning(box):
     code = f"{box.binary} doctor >report; echo $?"
     assert result(box.run("--env=DISPATCHER_LANDLOCK_ABI", "--allow-write=.", "--sh", code)) == 1
-    assert re.search("^NO +chmod.*no broker", (box.cwd / "report").read_text(), re.MULTILINE)
+    for guarantee in ["chmod", "every refusal is seen"]:
+        assert re.search(f"(?m)^NO +{guarantee}.*no broker", (box.cwd / "report").read_text())
 
 
 def test_a_dry_run_shows_the_command_limits_and_grants_and_runs_nothing(box):

@@ -7,7 +7,8 @@ import pytest
 from .box import result
 
 ENVIRONMENT = "import json, os; print(json.dumps(dict(os.environ)))"
-CAP_DAC_READ_SEARCH = 1 << 2
+# CHOWN, DAC_OVERRIDE, DAC_READ_SEARCH, FOWNER, FSETID and IPC_LOCK.
+KEPT_CAPABILITIES = 0b11111 | 1 << 14
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-sandbox"]], ids=str)
@@ -48,7 +49,7 @@ def privileges(status):
 def test_privileges_are_dropped_only_in_the_sandbox(box):
     code = "import json; print(json.dumps(open('/proc/self/status').read()))"
     callers = privileges(box.shell("cat /proc/self/status"))
-    kept = callers["CapEff"] & CAP_DAC_READ_SEARCH
+    kept = callers["CapEff"] & KEPT_CAPABILITIES
     inside = privileges(result(box.run("--python", code)))
     assert (inside["NoNewPrivs"], inside["CapEff"], inside["CapPrm"]) == (1, kept, kept)
     assert privileges(result(box.run("--no-sandbox", "--python", code))) == callers

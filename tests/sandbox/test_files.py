@@ -86,8 +86,8 @@ def test_starting_below_home_opens_only_that_directory(box):
 
 def test_a_script_in_home_opens_only_itself_and_the_files_in_its_arguments(box):
     script = box.write("../home/try.sh", "cat ~/secret &>/dev/null && echo true || echo false")
-    assert result(box.run(script)) is False
-    assert result(box.run(script, box.home)) is False
+    assert box.run(script)["refused"] == [f"read {box.home}/secret"]
+    assert box.run(script, box.home)["refused"] == [f"read {box.home}/secret"]
     assert result(box.run(script, box.home / "secret")) is True
     assert result(box.run("--no-sandbox", script)) is True
 
@@ -100,11 +100,55 @@ def test_the_state_directory_is_hidden(box, flags):
 
 @pytest.mark.parametrize(
     "path",
-    ["/etc/decoy", "/etc/app/decoy", "/run/secrets/decoy", "/home/a/decoy", "/dev/shm/decoy"],
+    [
+        "/etc/decoy",
+        "/etc/app/decoy",
+        "/run/secrets/decoy",
+        "/home/a/decoy",
+        "/dev/shm/decoy",
+        "/var/backups/shadow.bak",
+        "/var/mail/decoy",
+        "/var/spool/cron/crontabs/decoy",
+        "/mnt/c/Users/a/decoy",
+    ],
 )
 def test_secret_places_are_hidden(box, path):
-    setup = f"install -D -m 600 -o {box.uid} /dev/null {path}"
+    setup = f"""
+        empty /mnt; empty /var; mkdir -m 1777 /var/tmp
+        install -D -m 600 -o {box.uid} /dev/null {path}
+    """
     box.refuses(f"open({path!r})", **box.private_machine(setup))
+
+
+def test_a_secret_place_is_hidden_when_it_is_mounted_from_a_readable_one(box):
+    machine = box.private_machine(f"mount -n --bind {box.outside} /home")
+    box.refuses("open('/home/file')", **machine)
+    assert box.output("cat ../outside/file", **machine) == "decoy"
+
+
+@pytest.mark.parametrize("files", [1, 700], ids=["small", "large"])
+@pytest.mark.parametrize("top", ["/opt", "/usr/local/etc"])
+def test_workspace_opens_only_the_public_part_of_installed_packages(box, top, files):
+    machine = box.private_machine(f"""
+        empty {top}; cd {top}
+        install -D /bin/echo app/bin/say; touch app/{{1..{files}}}; echo public >app/1
+        install -m 600 -o {box.uid} /dev/null app/key
+        install -d -m 700 -o {box.uid} app/data; touch app/data/table
+    """)
+    code = f"{top}/app/bin/say $(cat {top}/app/1)"
+    assert box.output(code, "--read=workspace", **machine) == "public"
+    for private in ["key", "data/table"]:
+        box.refuses(f"open('{top}/app/{private}')", "--read=workspace", **machine)
+
+
+def test_another_programs_named_pipe_is_not_drained(box):
+    box.shell("mkfifo ../outside/queue")
+    holder = os.open(box.outside / "queue", os.O_RDWR | os.O_NONBLOCK)
+    box.cleanup.callback(os.close, holder)
+    os.write(holder, b"[1]\n")
+    code = "head -n 1 ../outside/queue"
+    assert box.run("--sh", code)["refused"] == [f"read {box.outside}/queue"]
+    assert result(box.run("--allow-read=../outside/queue", "--sh", code)) == [1]
 
 
 @pytest.mark.parametrize("directory", ["/etc/app", "/run/secrets"])
@@ -129,9 +173,9 @@ def test_standard_devices_work_and_a_terminal_does_not(box):
     box.refuses(f"os.open({os.ttyname(end)!r}, os.O_RDONLY | os.O_NOCTTY)")
 
 
-def test_renaming_across_directories_needs_abi_2(box):
+def test_renaming_across_directories_works_at_every_abi(box):
     code = "os.chdir(os.environ['TMPDIR']); os.makedirs('a/b'); os.rename('a/b', 'b')"
-    assert box.attempt(code) == ("EXDEV" if box.abi == 1 else "done")
+    assert box.attempt(code) == "done"
 
 
 @pytest.mark.parametrize("flag", ["--allow-read", "--allow-write", "--allow-socket"])

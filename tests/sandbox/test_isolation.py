@@ -5,7 +5,7 @@ import json
 import pytest
 from harness import PATIENCE, parse, wait_for
 
-from .box import ATTEMPT, REFUSED, result
+from .box import ATTEMPT, REFUSED, partial, result
 
 NEIGHBOUR = """
     echo decoy >$TMPDIR/private
@@ -64,11 +64,11 @@ def test_the_supervisors_are_out_of_reach(box, target):
 def test_the_dispatchers_environment_is_hidden(box):
     code = """
         runner=$PPID dispatcher=$(ps -o ppid= -p $PPID)
-        cat /proc/{$runner,${dispatcher// /}}/environ 2>/dev/null | grep -ac decoy-token || true
+        cat /proc/{$runner,${dispatcher// /}}/environ 2>/dev/null | echo [$(grep -ac decoy-token)]
     """
     env = {"API_TOKEN": "decoy-token"}
-    assert result(box.run("--sh", code, env=env)) == 0
-    assert result(box.run("--no-sandbox", "--sh", code, env=env)) == 1
+    assert partial(box.run("--sh", code, env=env)) == [0]
+    assert result(box.run("--no-sandbox", "--sh", code, env=env)) == [1]
 
 
 def in_one_slot(box, first, second):

@@ -1,6 +1,6 @@
 import pytest
 
-from .box import REFUSED
+from .box import REFUSED, partial, result
 
 CHANGES = {
     "chmod": "os.chmod(path, 0o600)",
@@ -9,6 +9,7 @@ CHANGES = {
     "chmod_by_proc": "os.chmod('/proc/self/fd/%d' % os.open(path, os.O_PATH), 0o600)",
     "chown": "os.chown(path, os.getuid(), os.getgid())",
     "utime": "os.utime(path, (1, 1))",
+    "setxattr": "os.setxattr(path, 'user.a', b'1')",
     "futime": "os.utime(os.open(path, os.O_RDONLY), (1, 1))",
 }
 
@@ -38,20 +39,28 @@ def test_a_grant_does_not_cover_a_longer_name(box):
     box.refuses("os.chmod('../outside-too/file', 0o600)", "--allow-write=../outside")
 
 
-def test_extended_attributes_cannot_change(box):
-    box.refuses("os.setxattr('../outside/file', 'user.a', b'1')", errors={"ENOTSUP", "EOPNOTSUPP"})
-
-
 def test_inode_flags_cannot_change(box):
-    code = "chattr +d ../outside/file 2>/dev/null; lsattr -l ../outside/file | grep -c No_Dump"
-    assert box.run("--sh", f"{code} || true")["result"] == 0
-    assert box.run("--no-sandbox", "--sh", code)["result"] == 1
+    code = "chattr +d ../outside/file 2>&-; echo [$(lsattr -l ../outside/file | grep -c No_Dump)]"
+    assert partial(box.run("--sh", code)) == [0]
+    assert result(box.run("--no-sandbox", "--sh", code)) == [1]
 
 
-def test_a_file_cannot_be_given_away(box):
+def test_only_root_gives_a_file_away_and_only_where_writing_is_granted(box):
     code = "os.chown('../outside/file', 12345, -1)"
-    assert box.attempt(code, "--allow-write=../outside") == "EPERM"
-    assert box.attempt(code, "--no-sandbox") == ("EPERM" if box.uid else "done")
+    assert box.attempt(code) == "EPERM"
+    assert box.attempt(code, "--allow-write=../outside") == ("EPERM" if box.uid else "done")
+
+
+def test_an_acl_and_an_attribute_survive_a_copy(box):
+    box.shell(f"cd ../outside; setfacl -m u:{box.uid}:r file; setfattr -n user.a -v 1 file")
+    code = "cp -a ../outside/file $TMPDIR; cd $TMPDIR; getfacl -cn file; getfattr -d file"
+    assert {f"user:{box.uid}:r--", 'user.a="1"'} <= set(box.output(code).splitlines())
+
+
+def test_tarfile_restores_modes_and_times_of_another_users_files(box):
+    box.shell("chmod 751 ../outside/file; tar cf a.tar --owner=12345 --mtime=@5 -C ../outside file")
+    code = "python3 -m tarfile -e a.tar $TMPDIR; stat -c '%a %Y %u' $TMPDIR/file"
+    assert box.output(code) == f"751 5 {box.uid or 12345}"
 
 
 @pytest.mark.parametrize("path, error", [("absent", "ENOENT"), ("../outside/file/x", "ENOTDIR")])

@@ -2,7 +2,7 @@ import ctypes
 
 import pytest
 
-from .box import REFUSED, result
+from .box import REFUSED, partial, result
 
 # SIGWINCH does nothing to a process that has not asked for it.
 ACTS = {
@@ -62,9 +62,9 @@ def test_system_v_memory_is_out_of_reach(box):
 
 
 def test_namespaces_cannot_be_made(box):
-    code = "unshare --user true 2>/dev/null && echo true || echo false"
-    assert result(box.run("--sh", code)) is False
-    assert result(box.run("--no-sandbox", "--sh", code)) is True
+    code = "unshare --user true 2>/dev/null && echo [1] || echo [0]"
+    assert partial(box.run("--sh", code)) == [0]
+    assert result(box.run("--no-sandbox", "--sh", code)) == [1]
 
 
 def test_signal_0_tells_the_living_from_the_dead(box):
@@ -100,9 +100,39 @@ def test_pidof_finds_a_program_by_its_path(box):
     assert box.output("pidof $PWD/service") == str(service.pid)
 
 
-def test_lsof_is_denied_and_not_silently_empty(box):
+@pytest.mark.parametrize("command", ["lsof -t", "fuser"])
+def test_the_holder_of_a_file_is_found(box, command):
     with open(box.outside / "file") as file:
         holder = box.bystander(pass_fds=[file.fileno()])
-    code = f"lsof -t -a -p {holder.pid} ../outside/file || echo 0"
+    assert box.output(f"{command} ../outside/file") == str(holder.pid)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "grep -c libc maps",
+        "grep -c Rss smaps_rollup",
+        "grep -c read_bytes io",
+        "grep -c flags fdinfo/0",
+        "readlink exe",
+        "stat -Lc %i cwd",
+    ],
+)
+def test_what_describes_another_process_is_true(box, command):
+    other = box.bystander()
+    other.stdin.write("started\n")
+    other.stdin.flush()
+    other.stdout.readline()
+    assert box.output(f"cd /proc/{other.pid}; {command}") not in ("", "0")
+
+
+@pytest.mark.parametrize("name", ["environ", "root/etc/passwd", "cwd/../outside/file"])
+def test_what_can_hold_another_processs_data_is_denied(box, name):
+    code = f"cat /proc/{box.bystander().pid}/{name} &>/dev/null; echo {{}}"
     assert box.hint("--sh", code) == ["--no-sandbox"]
-    assert result(box.run("--no-sandbox", "--sh", code)) == holder.pid
+
+
+def test_a_silenced_signal_is_denied(box):
+    pid = box.bystander().pid
+    outcome = box.run("--sh", f"kill -WINCH {pid} 2>/dev/null; echo {{}}")
+    assert (outcome["refused"], outcome["hint"]) == ([f"signal process {pid}"], "--no-sandbox")

@@ -235,7 +235,6 @@ CLIENTS = {
 @pytest.mark.parametrize("variable", CLIENTS, ids=["python", "curl", "node", "wget"])
 def test_tls_with_a_private_authority(box, https, variable):
     address, certificate = https
-    box.shell("touch ~/.{wgetrc,wget-hsts,curlrc,netrc}")
     box.env[variable] = str(box.write("../home/authority.pem", certificate))
     code = f"url=https://{address}; {CLIENTS[variable]}"
     assert box.output(code, f"--allow-net={address}") == "hello"

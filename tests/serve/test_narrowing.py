@@ -25,6 +25,7 @@ def reads(path):
         ("allow_tool", ["read_file"]),
         ("read", "machine"),
         ("sandbox", False),
+        ("watch", False),
         ("memory", "2G"),
         ("max_calls", 1001),
         ("timeout", "31m"),
@@ -44,6 +45,12 @@ def test_a_grant_is_inherited_and_can_be_given_up(dispatcher, serve):
     assert server.run(code=code.format("kept"))["status"] == "ok"
     assert server.run(code=code.format("dropped"), allow_write=[])["status"] == "denied"
     assert [path.name for path in dispatcher.cwd.iterdir()] == ["kept"]
+
+
+def test_what_the_server_ignores_is_ignored_in_its_tasks(serve, outside):
+    task = {"language": "sh", "code": f"cat {outside}; echo {{}}"}
+    assert serve().run(**task)["status"] == "denied"
+    assert serve("--ignore-denied", outside).run(**task)["status"] == "ok"
 
 
 def test_a_limit_is_inherited_and_can_be_lowered(serve):
@@ -74,7 +81,7 @@ def test_only_the_workspace_is_read_by_default(dispatcher, serve, outside):
     server = serve("--allow-tool", "read_file")
     assert server.run(code=reads("inside.json"))["result"] == "inside"
     assert server.run(code=reads(outside))["status"] == "denied"
-    assert server.run(code=calls("read_file", path=str(outside)))["result"]["code"] == "denied"
+    assert server.run(code=calls("read_file", path=str(outside)))["partial"]["code"] == "denied"
     assert server.run(code=reads(outside), allow_read=[str(outside)])["status"] == "not_started"
 
 

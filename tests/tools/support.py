@@ -52,9 +52,17 @@ def result_of(outcome):
     return outcome["result"]
 
 
+def answers_of(outcome):
+    """What CALLER printed. Its task is `denied` if the sandbox refused one of the calls."""
+    if outcome["status"] == "denied":
+        assert any(one.get("code") == "denied" or "unreadable" in one for one in outcome["partial"])
+        return outcome["partial"]
+    return result_of(outcome)
+
+
 def calls(dispatcher, wanted, *flags, tools="*", **options):
     words = ["--python", CALLER, "--input", json.dumps(wanted), "--allow-tool", tools]
-    return result_of(dispatcher.run(*flags, *words, **options))
+    return answers_of(dispatcher.run(*flags, *words, **options))
 
 
 def call(dispatcher, tool, params, *flags, **options):

@@ -113,6 +113,13 @@ def test_dying_of_a_missing_tool_names_the_grant(dispatcher, kind, flags):
     assert (outcome["status"], outcome.get("hint")) == ("denied", "--allow-tool search"), outcome
 
 
+def test_doing_without_a_missing_tool_is_ok_and_still_names_the_grant(dispatcher):
+    code = "import subagent\ntry: subagent.call('search', pattern='x')\n"
+    outcome = dispatcher.run("--python", code + "except Exception: print('{}')")
+    assert (outcome["status"], outcome["hint"]) == ("ok", "--allow-tool search")
+    assert len(outcome["refused"]) == 1
+
+
 @pytest.mark.parametrize(
     "flag, code",
     [

@@ -5,7 +5,7 @@ import json
 import pytest
 from events import LINGER, column
 
-from .support import DECOY, call, calling, calls, everything_kept, result_of, shell
+from .support import DECOY, answers_of, call, calling, calls, everything_kept, result_of, shell
 
 
 def spawn(dispatcher, tasks, *flags, **options):
@@ -88,7 +88,7 @@ def test_a_grant_is_inherited_unless_its_list_is_given(dispatcher, home, server,
     }[field]
     tasks = [calling(use), calling(use, **{field: [str(value)]}), calling(use, **{field: []})]
     outcomes = spawn(dispatcher, tasks, f"--{field.replace('_', '-')}={value}")
-    assert [result_of(outcome)[0].get("code") for outcome in outcomes] == [None, None, "denied"]
+    assert [answers_of(outcome)[0].get("code") for outcome in outcomes] == [None, None, "denied"]
 
 
 @pytest.mark.parametrize(

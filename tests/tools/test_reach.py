@@ -125,7 +125,7 @@ def test_the_dispatchers_environment_is_hidden(dispatcher, flags, shown):
     wrapper = ["sh", "-c", 'printf $$ >pid; exec "$@"', "sh"]
     words = [ALL_TOOLS, *flags, *script("python", code)]
     outcome = dispatcher.run(*words, wrapper=wrapper, env={"TOKEN": DECOY})
-    assert outcome["result"] == [not shown, shown]
+    assert outcome["result" if shown else "partial"] == [not shown, shown]
 
 
 def test_one_tasks_grant_is_not_the_next_ones(dispatcher, home):

@@ -76,6 +76,8 @@ class Comparison:
     def observe(self, run, task):
         outcome = run(id="program", **task)
         del outcome["ms"]
+        # multiprocessing's resource tracker ends by itself, just before or just after the script.
+        outcome.pop("killed", None)
         log = self.dispatcher.call("logs", outcome.pop("log")).stdout
         files = {path.name: path.read_bytes() for path in self.out.iterdir()}
         for name in files:

@@ -7,7 +7,7 @@ mod text;
 use subagent_runner::protocol::Exit;
 
 use crate::mask::Mask;
-use crate::output::{Complaint, Finding, ResultScanner, Spool, StderrScanner, Stdout};
+use crate::output::{Finding, ResultScanner, Spool, StderrScanner, Stdout};
 use crate::{Adapter, Json};
 
 /// Stdout as it is collected, in the way that the task's adapter needs.
@@ -32,8 +32,6 @@ pub struct Reading {
     pub stdout: Stdout,
     /// Whether the way the script exited is a verdict, and not a failure.
     pub exit_is_verdict: bool,
-    /// Plugins and commands report refusals on stdout too.
-    pub complaints: Vec<Complaint>,
 }
 
 impl Collector {
@@ -63,17 +61,15 @@ impl Collector {
             Some(Exit::Code(code)) => Some(code),
             _ => None,
         };
-        let plain =
-            |stdout| Reading { stdout, exit_is_verdict: code == Some(0), complaints: Vec::new() };
+        let plain = |stdout| Reading { stdout, exit_is_verdict: code == Some(0) };
         let found = |json: Option<Json>| {
             let finding =
                 json.map_or(Finding::Nothing, |json| Finding::Result { json, ignored_lines: 0 });
             Stdout { finding, partial: None }
         };
-        let verdict = |result: Option<Json>, complaints| Reading {
+        let verdict = |result: Option<Json>| Reading {
             exit_is_verdict: result.is_some(),
             stdout: found(result),
-            complaints: if code == Some(0) { Vec::new() } else { complaints },
         };
         if let Self::Nagios(spool, _) | Self::Text(spool, _) = &self
             && let Some(overflow) = spool.overflow()
@@ -84,14 +80,11 @@ impl Collector {
             Self::Json(scanner) => plain(later.iter().fold(scanner.finish(), Stdout::followed_by)),
             Self::Text(spool, _) => plain(found(Some(text::result(&spool.bytes)))),
             Self::Nagios(spool, _) => {
-                let mut scanner = StderrScanner::default();
-                scanner.feed(&spool.bytes);
-                let result = code.and_then(|code| nagios::result(code, &spool.bytes, context));
-                verdict(result, scanner.finish(false).complaints)
+                verdict(code.and_then(|code| nagios::result(code, &spool.bytes, context)))
             }
             Self::Exit(scanner) => {
                 let stdout = scanner.finish(true);
-                verdict(code.map(|code| exit::result(code, &stdout, context)), stdout.complaints)
+                verdict(code.map(|code| exit::result(code, &stdout, context)))
             }
         }
     }

@@ -1,12 +1,13 @@
 //! What a subagent really did, beside what it says that it did.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use subagent_runner::sandbox::Network;
+use subagent_runner::watch::FileLists;
 
+use crate::attempt::End;
 use crate::plan::Plan;
 use crate::tools::Answer;
 use crate::{Json, text};
@@ -24,9 +25,9 @@ pub struct Evidence {
     /// How many of the calls to each tool ended in an error, or in code that did not succeed.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub failed_calls: BTreeMap<String, u64>,
-    /// Files whose contents a tool returned.
+    /// Files whose contents a tool returned, or that its code opened to read.
     pub files_read: BTreeSet<String>,
-    /// Files that were made, changed or removed by a tool, or while its code ran.
+    /// Files that were made, changed or removed by a tool or by its code.
     pub files_changed: BTreeSet<String>,
     /// URLs that the `http` tool requested.
     pub urls: BTreeSet<String>,
@@ -106,16 +107,29 @@ impl Plan {
         self.record(List::Urls, url);
     }
 
-    pub(crate) fn record_changes(&self, files: &[impl AsRef<Path>], are_all: bool) {
-        files.iter().for_each(|file| self.record(List::Changed, &file.as_ref().to_string_lossy()));
-        if !are_all {
-            self.record_incomplete(List::Changed);
+    /// What code read and changed by itself, without a tool.
+    pub(crate) fn record_use_of_files(&self, end: &End) {
+        if !self.runs_code_for_a_subagent() {
+            return;
         }
-    }
-
-    /// Code reads and connects without a tool.
-    pub(super) fn record_unseen(&self) {
-        self.record_incomplete(List::Read);
+        let files = match end {
+            End::NotStarted(_) => return,
+            End::Lost(_) => &FileLists::default(),
+            End::Ended(ending) => &ending.findings.files,
+        };
+        // A task that may write nothing has changed nothing, whether or not it was watched.
+        let cannot_write = self.sandbox.is_some() && self.writable.is_empty();
+        for (list, paths, is_whole) in [
+            (List::Read, &files.read, files.has_all_read),
+            (List::Changed, &files.changed, files.has_all_changed || cannot_write),
+        ] {
+            for path in paths {
+                self.record(list, &path.to_string_lossy());
+            }
+            if !is_whole {
+                self.record_incomplete(list);
+            }
+        }
         if self.sandbox.is_none()
             || crate::NetGrant::network(&self.task.allow_net) != Network::default()
         {

@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
 use super::Evidence;
-use super::changes::Watches;
 use crate::{Limit, Outcome, Task, lock};
 
 /// What a model subagent used, with all that it delegated.
@@ -36,7 +35,6 @@ pub struct Ledger {
     evidence: Mutex<Evidence>,
     /// Its own place among the subagents, which it lends to one child while it waits for that.
     pub(super) place: Arc<Semaphore>,
-    pub(super) watches: Watches,
 }
 
 /// A budget that has run out, and its size.
@@ -66,8 +64,8 @@ impl Ledger {
     pub(super) fn open(task: &Task) -> Arc<Self> {
         let (above, max_turns, max_tokens) =
             (task.ledger.clone(), task.max_turns(), task.max_tokens());
-        let (place, (usage, evidence, watches)) = (Semaphore::new(1).into(), Default::default());
-        Arc::new(Self { above, max_turns, max_tokens, usage, evidence, place, watches })
+        let (place, (usage, evidence)) = (Semaphore::new(1).into(), Default::default());
+        Arc::new(Self { above, max_turns, max_tokens, usage, evidence, place })
     }
 
     fn lineage(&self) -> impl Iterator<Item = &Self> {

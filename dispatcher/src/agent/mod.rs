@@ -9,7 +9,6 @@
 //! key, and all that it does passes through the [`Ledger`], which it cannot write.
 
 mod brief;
-mod changes;
 mod desk;
 mod evidence;
 mod ledger;
@@ -23,7 +22,6 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-pub use changes::watch_writes;
 pub use desk::{Desk, Worker};
 pub use evidence::Evidence;
 pub use ledger::{Ledger, Usage};

@@ -14,7 +14,6 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use regex::bytes::Regex;
 use serde::Deserialize;
 
-use crate::denial::Denial;
 use crate::tools::{Answer, Caller, MOST_MESSAGE_BYTES, ToolError};
 use crate::{Json, text};
 
@@ -32,7 +31,7 @@ struct Call {
 type Work<'a> = BoxFuture<'a, (Option<Json>, Answer)>;
 
 pub struct Calls<'a> {
-    caller: &'a Caller<'a>,
+    pub caller: &'a Caller<'a>,
     /// Each with the memory that it holds.
     waiting: VecDeque<(usize, Work<'a>)>,
     waiting_bytes: usize,
@@ -40,21 +39,12 @@ pub struct Calls<'a> {
     pieces: Vec<u8>,
     running: FuturesUnordered<Work<'a>>,
     pub count: u64,
-    pub last_denial: Option<Denial>,
 }
 
 impl<'a> Calls<'a> {
     pub fn new(caller: &'a Caller<'a>) -> Self {
         let (waiting, running) = Default::default();
-        Self {
-            caller,
-            waiting,
-            waiting_bytes: 0,
-            pieces: Vec::new(),
-            running,
-            count: 0,
-            last_denial: None,
-        }
+        Self { caller, waiting, waiting_bytes: 0, pieces: Vec::new(), running, count: 0 }
     }
 
     /// Only a write of up to 4096 bytes is sure to reach a pipe whole, with no other output inside
@@ -87,6 +77,8 @@ impl<'a> Calls<'a> {
             }
             Ok(Call { id, method, params }) => {
                 let caller = self.caller;
+                // The task may end before the call gets its turn.
+                caller.refuse_if_not_granted(&method);
                 let params = params.unwrap_or_else(Json::empty_object);
                 // A subagent's turns have a budget of their own.
                 let is_free = caller.plan.desk.is_some()
@@ -168,10 +160,7 @@ impl<'a> Calls<'a> {
         });
         let (kind, value) = match answer {
             Ok(result) => ("result", result),
-            Err(error) => {
-                self.last_denial = error.denial().or(self.last_denial.take());
-                ("error", error.to_json())
-            }
+            Err(error) => ("error", error.to_json()),
         };
         id.map(|id| format!("{{\"id\":{},\"{kind}\":{}}}\n", id.as_str(), value.as_str()))
             .unwrap_or_default()

@@ -13,11 +13,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures_util::future::FutureExt;
 use subagent_runner::protocol::{Command, Ending, Launch, Limit, Report, Stop};
+use subagent_runner::watch::RefusalLog;
 use tokio::time::{Instant, sleep_until};
 
 use crate::Task;
 use crate::adapter::Collector;
-use crate::denial::Denial;
 use crate::output::{Excerpt, Routed, Router, StderrScanner, Stdout};
 use crate::plan::Plan;
 use crate::pool::Slot;
@@ -38,7 +38,7 @@ const LONGEST_PROGRESS: usize = 16 << 10;
 
 /// How an attempt came to its end.
 pub enum End {
-    Ended(Ending),
+    Ended(Box<Ending>),
     NotStarted(String),
     /// The runner died, or stopped answering, after this long.
     Lost(Duration),
@@ -54,8 +54,8 @@ pub struct Observation {
     /// Of stdout and of stderr.
     pub excerpts: [Excerpt; 2],
     pub calls: u64,
-    /// The last call that was refused for want of a grant.
-    pub denied_call: Option<Denial>,
+    /// What its tool calls were refused.
+    pub refused_calls: RefusalLog,
     /// It read its input, made no call, and had a stdin that stayed open.
     pub may_await_stdin: bool,
 }
@@ -172,7 +172,7 @@ impl<'a> Attempt<'a> {
             excerpts: [self.stdout.excerpt, self.stderr.excerpt],
             may_await_stdin: calls.count == 0 && self.stdin.is_drained(),
             calls: calls.count,
-            denied_call: calls.last_denial,
+            refused_calls: calls.caller.take_refusals(),
         }
     }
 

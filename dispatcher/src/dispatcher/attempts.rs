@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use subagent_runner::protocol::Warmth;
+use subagent_runner::sandbox::Rules;
 
 use super::{Dispatcher, Shared};
 use crate::attempt::{Attempt, Observation};
@@ -9,7 +10,7 @@ use crate::plan::Plan;
 use crate::pool::Slot;
 use crate::state::Log;
 use crate::tools::Caller;
-use crate::{Adapter, CancellationToken, Health, Outcome, Status, Task, agent, verdict};
+use crate::{Adapter, CancellationToken, Health, Outcome, Status, Task, verdict};
 
 impl Dispatcher {
     pub(crate) async fn run_attempts(&self, task: Task, cancel: &CancellationToken) -> Outcome {
@@ -80,7 +81,8 @@ impl Dispatcher {
             let Some(plan) = cancel.run_until_cancelled(self.plan(task)).await.transpose()? else {
                 return Ok(None);
             };
-            let seen = agent::watch_writes(&plan, self.observe(&mut slot, &plan, cancel)).await?;
+            let seen = self.observe(&mut slot, &plan, cancel).await?;
+            plan.record_use_of_files(&seen.end);
             let (mut outcome, streams) = verdict::judge(id, &plan, seen, config);
             let transcript = plan.desk.as_ref().map(|desk| desk.amend(&mut outcome, &plan.mask));
             let is_kept = config.keep_logs || outcome.status != Status::Ok || transcript.is_some();
@@ -117,10 +119,10 @@ impl Dispatcher {
             match slot.prepare(plan, self.0.planner.library()) {
                 Ok(mut launch) => {
                     launch.warmth = self.warmth(slot, plan);
-                    let ruleset =
-                        slot.ruleset().filter(|_| plan.sandbox.is_some() && !plan.tools.is_empty());
-                    let ruleset = ruleset.map(|ruleset| ruleset.try_clone()).transpose()?;
-                    let caller = Caller::new(self, plan, slot.directory().to_owned(), ruleset);
+                    let rules =
+                        slot.rules().filter(|_| plan.sandbox.is_some() && !plan.tools.is_empty());
+                    let rules = rules.map(Rules::try_clone).transpose()?;
+                    let caller = Caller::new(self, plan, slot.directory().to_owned(), rules);
                     let seen = match Attempt::start(slot, launch, &caller).await? {
                         Ok(attempt) => Some(attempt.watch(slot, cancel.cancelled()).await),
                         Err(error) if was_new => bail!("the runner did not start: {error}"),

@@ -1,4 +1,4 @@
-//! Finding the one line of stderr that says why a script failed, and any that blames permissions.
+//! Finding the one line of stderr that says why a script failed.
 
 use std::sync::LazyLock;
 
@@ -8,23 +8,8 @@ use super::colour::Colourless;
 use super::lines::Lines;
 use crate::text::pattern;
 
-const MOST_COMPLAINTS: usize = 64;
 /// Most scripts succeed, so stderr up to this size is only read if it turns out to matter.
 const UNREAD_BYTES: usize = 32 << 10;
-
-/// What git and SQLite say of a file that they may not read, without naming it.
-pub const NO_REPOSITORY: &str = "not a git repository";
-pub const NO_DATABASE: &str = "unable to open database file";
-pub const READ_ONLY_DATABASE: &str = "attempt to write a readonly database";
-const PERMISSION_SIGNS: [&str; 6] = [
-    "ermission denied",
-    "peration not permitted",
-    "AccessDeniedExc",
-    NO_REPOSITORY,
-    NO_DATABASE,
-    READ_ONLY_DATABASE,
-];
-const FILE_SIZE_SIGNS: [&str; 2] = ["ile too large", "File size limit exceeded"];
 
 static READS_AS_ERROR: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -41,21 +26,12 @@ static ONLY_MENTIONS_ERROR: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-/// A line that blames permissions, and the line before it, which in a traceback is the source.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Complaint {
-    pub line: String,
-    pub before: String,
-}
-
 /// What stderr came to.
 #[derive(Debug, Default)]
 pub struct Stderr {
     /// The last uncaught exception, else the last line that reads as an error, else the last line.
     pub cause: Option<String>,
     pub last_line: Option<String>,
-    pub complaints: Vec<Complaint>,
-    pub blames_file_size: bool,
 }
 
 #[derive(Clone, Default)]
@@ -82,31 +58,21 @@ impl StderrScanner {
 
     /// Without `needs_cause`, the cause and the last line may be missing.
     pub fn finish(mut self, needs_cause: bool) -> Stderr {
-        if needs_cause
-            || !self.reader.previous.is_empty()
-            || has_sign(&self.unread, &PERMISSION_SIGNS)
-            || has_sign(&self.unread, &FILE_SIZE_SIGNS)
-        {
+        if needs_cause || !self.reader.previous.is_empty() {
             self.read();
             self.lines.finish(|piece, ends_line| self.reader.take(piece, ends_line));
         }
-        let Reader { uncaught, error, previous, complaints, blames_file_size, .. } = self.reader;
+        let Reader { uncaught, error, previous, .. } = self.reader;
         let text = |line: &Vec<u8>| (!line.is_empty()).then(|| lossy(line));
         Stderr {
             cause: [&uncaught, &error, &previous].into_iter().find_map(text),
             last_line: text(&previous),
-            complaints,
-            blames_file_size,
         }
     }
 }
 
 fn lossy(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
-}
-
-fn has_sign(text: &[u8], signs: &[&str]) -> bool {
-    signs.iter().any(|sign| memchr::memmem::find(text, sign.as_bytes()).is_some())
 }
 
 /// A multi-line report of an exception that is being read.
@@ -129,8 +95,6 @@ struct Reader {
     uncaught: Vec<u8>,
     error: Vec<u8>,
     previous: Vec<u8>,
-    complaints: Vec<Complaint>,
-    blames_file_size: bool,
 }
 
 impl Reader {
@@ -140,28 +104,13 @@ impl Reader {
         if !is_start || line.is_empty() {
             return;
         }
-        let reads_as_error = READS_AS_ERROR.is_match(line);
-        if reads_as_error && has_sign(line, &PERMISSION_SIGNS) {
-            self.complain(line);
-        }
-        self.blames_file_size |= reads_as_error && has_sign(line, &FILE_SIZE_SIGNS);
-        if !self.follow_report(line) && reads_as_error && !ONLY_MENTIONS_ERROR.is_match(line) {
+        if !self.follow_report(line)
+            && READS_AS_ERROR.is_match(line)
+            && !ONLY_MENTIONS_ERROR.is_match(line)
+        {
             line.clone_into(&mut self.error);
         }
         line.clone_into(&mut self.previous);
-    }
-
-    /// Keeps the first complaints and the latest, which is the likeliest cause of a failure.
-    /// `/proc` is left out here, since a walk of it would crowd out all others.
-    fn complain(&mut self, line: &[u8]) {
-        let complaint = Complaint { line: lossy(line), before: lossy(&self.previous) };
-        let is_new = self.complaints.iter().all(|known| known.line != complaint.line);
-        let is_in_proc =
-            [" /proc/", "'/proc/", "‘/proc/"].iter().any(|start| complaint.line.contains(start));
-        if is_new && !is_in_proc {
-            self.complaints.truncate(MOST_COMPLAINTS - 1);
-            self.complaints.push(complaint);
-        }
     }
 
     /// Returns whether the line is part of an exception's report.
@@ -289,9 +238,8 @@ mod tests {
             let mut scanner = StderrScanner::default();
             scanner.feed(&noise);
             scanner.feed(b"\nstep\ncat: /x: Permission denied\nbye\n");
-            let stderr = scanner.finish(false);
+            let stderr = scanner.finish(true);
             prop_assert_eq!(stderr.cause.as_deref(), Some("cat: /x: Permission denied"));
-            prop_assert_eq!(&stderr.complaints[0].before, "step");
         }
     }
 }

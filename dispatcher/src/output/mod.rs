@@ -10,7 +10,7 @@ mod router;
 mod shape;
 mod spool;
 
-pub use cause::{Complaint, NO_DATABASE, NO_REPOSITORY, READ_ONLY_DATABASE, Stderr, StderrScanner};
+pub use cause::{Stderr, StderrScanner};
 pub use colour::plain_text;
 pub use document::Document;
 pub use excerpt::Excerpt;

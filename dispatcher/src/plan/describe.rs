@@ -23,6 +23,8 @@ impl Plan {
                 "allow_read": texts(sandbox.access.also_readable()),
                 "allow_write": texts(&self.writable),
                 "allow_socket": texts(&sandbox.sockets),
+                "ignore_denied": task.ignore_denied,
+                "watch": sandbox.variant.watches_files,
                 "allow_net": match &sandbox.network {
                     Network::Only(list) if !list.is_empty() => list.iter().map(ToString::to_string).collect(),
                     network => Value::from(*network == Network::Open),

@@ -5,6 +5,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::detours::Detour;
+
 const PASSED: &str = "PATH HOME USER LOGNAME LANG TZ VIRTUAL_ENV PYENV_VERSION JAVA_HOME SHELL";
 
 /// Passed too, and the files that they name are readable.
@@ -61,7 +63,7 @@ impl Environment {
         names.flat_map(|name| self.paths(name))
     }
 
-    fn set_default(&mut self, name: &str, value: impl Into<OsString>) {
+    pub fn set_default(&mut self, name: &str, value: impl Into<OsString>) {
         if !self.0.contains_key(OsStr::new(name)) {
             self.set(name, value);
         }
@@ -84,43 +86,19 @@ impl Environment {
         self.set(name, parts.join(OsStr::new(":")));
     }
 
-    /// Steers common programs away from what the sandbox refuses.
-    pub fn adapt_to_sandbox(&mut self, git_config: Option<&Path>) {
-        if let Some(git_config) = git_config {
-            self.set_default("GIT_CONFIG_GLOBAL", git_config);
-        }
-        // A refused file is recognised by its error message, which gettext must leave in English.
-        let locale =
-            ["LC_ALL", "LC_MESSAGES", "LANG"].iter().find_map(|name| self.get(name)?.to_str());
-        if locale.is_some_and(|locale| {
-            !["C", "POSIX", "en"].iter().any(|start| locale.starts_with(start))
-        }) {
-            self.set_default("LANGUAGE", "C");
-        }
-        if nix::unistd::geteuid().is_root() {
-            self.set_default("TAR_OPTIONS", "--no-same-owner");
-        }
-    }
-
     /// `NAME=VALUE` for each variable, with those that depend on the slot.
-    pub fn entries(
-        &self,
-        tmpdir: &Path,
-        sandboxed: bool,
-    ) -> impl Iterator<Item = OsString> + use<'_> {
-        let mut of_slot = vec![("TMPDIR", tmpdir.into())];
-        if sandboxed {
-            // The JVM ignores TMPDIR.
-            let options = format!("-XX:-UsePerfData \"-Djava.io.tmpdir={}\"", tmpdir.display());
-            of_slot.push(("JAVA_TOOL_OPTIONS", OsString::from(options)));
-        }
+    pub fn entries(&self, tmpdir: &Path, detours: &[Detour]) -> impl Iterator<Item = OsString> {
+        let of_slot = [("TMPDIR", "{}")].iter().chain(detours).map(move |&(name, template)| {
+            let parts: Vec<&OsStr> = template.split("{}").map(OsStr::new).collect();
+            (name, parts.join(tmpdir.as_os_str()))
+        });
         let entry = |name: &OsStr, value: &OsStr| {
             // With room for the zero that ends a C string.
             let mut entry = OsString::with_capacity(name.len() + value.len() + 2);
             entry.extend([name, "=".as_ref(), value]);
             entry
         };
-        let of_slot = of_slot.into_iter().filter(|(name, _)| self.get(name).is_none());
+        let of_slot = of_slot.filter(|(name, _)| self.get(name).is_none());
         let of_slot = of_slot.map(move |(name, value)| entry(name.as_ref(), &value));
         self.0.iter().map(move |(name, value)| entry(name, value)).chain(of_slot)
     }

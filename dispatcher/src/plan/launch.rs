@@ -28,7 +28,9 @@ impl Plan {
     pub fn launch(&self, slot: &Path) -> Result<Launch> {
         let owned = |paths: &[PathBuf]| paths.iter().map(OsString::from).collect();
         let words = self.invocation.words(slot, &self.task.args);
-        let variables = self.environment.entries(&slot.join(tmpdir::NAME), self.sandbox.is_some());
+        let tmpdir = slot.join(tmpdir::NAME);
+        let detours = self.sandbox.as_ref().map_or(&[][..], |sandbox| &sandbox.detours);
+        let variables = self.environment.entries(&tmpdir, detours);
         Ok(Launch {
             program: c_string(&self.invocation.program.path)?,
             args: words.into_iter().map(c_string).collect::<Result<_>>()?,
@@ -37,9 +39,15 @@ impl Plan {
             limits: self.task.limits(),
             writable: owned(&self.writable),
             sandbox: self.sandbox.as_ref().map(|sandbox| Confinement {
-                landlock_abi: sandbox.landlock_abi,
+                variant: sandbox.variant,
+                // The slot adds them, if its runner lacks them.
+                rules: None,
                 network: sandbox.network.clone(),
                 sockets: owned(&sandbox.sockets),
+                list_files_outside: sandbox
+                    .background
+                    .as_ref()
+                    .map(|places| places.iter().cloned().chain([slot.into()]).collect()),
             }),
             warmth: None,
         })

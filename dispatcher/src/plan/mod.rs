@@ -1,6 +1,8 @@
 //! Resolving a task: everything that can be looked up or be wrong, before anything starts.
 
+mod background;
 mod describe;
+mod detours;
 mod environment;
 mod exposure;
 mod git;
@@ -19,19 +21,20 @@ mod warm;
 mod wary;
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail};
-use subagent_runner::sandbox::{self, Access, Grants, Network, Policy, ReadBase};
+use subagent_runner::sandbox::{self, Access, Grants, Network, Policy, ReadBase, Variant};
 
 use crate::agent::{Desk, Worker};
 use crate::mask::Mask;
 use crate::task::{is_abstract_socket, resolve_path};
 use crate::tools::{Catalogue, Granted, Host};
 use crate::{Config, NetGrant, Read, Task};
+use detours::{Detour, Detours};
 use environment::Environment;
 pub use exposure::waypoints;
 pub use launch::c_string;
@@ -65,11 +68,14 @@ pub struct Plan {
 }
 
 pub struct Sandbox {
-    pub landlock_abi: u8,
+    pub variant: Variant,
     grants: Grants,
     pub access: Access,
     pub network: Network,
     sockets: Vec<PathBuf>,
+    detours: Vec<Detour>,
+    /// For a task whose files are evidence, the places where its reads are left out.
+    background: Option<Vec<OsString>>,
 }
 
 /// What is the same for every task of a dispatcher.
@@ -78,6 +84,7 @@ pub struct Planner {
     programs: Programs,
     secrets: Secrets,
     environment: Environment,
+    detours: Detours,
     library: PathBuf,
     warm_server: OnceLock<Option<PathBuf>>,
     named_tools: BTreeMap<String, Task>,
@@ -118,6 +125,7 @@ impl Planner {
             programs: Programs::default(),
             secrets: Secrets::default(),
             environment: Environment::from_caller(),
+            detours: Detours::new(),
             git: git::GlobalConfig::install(&library)?,
             library,
             warm_server: OnceLock::new(),
@@ -202,7 +210,9 @@ impl Planner {
         plan.first_path = warm::first_path(&plan, &lookup);
         if plan.task.sandbox.unwrap_or(true) {
             let sandbox = self.confine(&plan, reach.as_ref())?;
-            plan.environment.adapt_to_sandbox(self.git.replacement(&sandbox.access));
+            if let Some(git_config) = self.git.replacement(&sandbox.access) {
+                plan.environment.set_default("GIT_CONFIG_GLOBAL", git_config);
+            }
             plan.sandbox = Some(sandbox);
         }
         plan.environment.append_path("PYTHONPATH", &self.library);
@@ -276,7 +286,17 @@ impl Planner {
             }
         }
         let access = self.policy.access(&grants);
-        Ok(Sandbox { landlock_abi, grants, access, network, sockets })
+        let variant = Variant {
+            landlock_abi,
+            open_network: network == Network::Open,
+            watches_files: task.watch.unwrap_or(true),
+        };
+        let detours = self.detours.for_task(&grants, cwd);
+        let background = plan.runs_code_for_a_subagent().then(|| {
+            let own = invocation.program.files.iter().chain([&self.library]).cloned();
+            background::places(lookup.software().into_iter().chain(own), cwd)
+        });
+        Ok(Sandbox { variant, grants, access, network, sockets, detours, background })
     }
 }
 
@@ -295,6 +315,11 @@ impl Plan {
     /// Whether its stdin stays open for replies.
     pub fn makes_calls(&self) -> bool {
         !self.tools.is_empty() || self.desk.is_some()
+    }
+
+    /// Whether it is a model subagent's code, or an agent program, which runs code of its own.
+    pub fn runs_code_for_a_subagent(&self) -> bool {
+        self.task.ledger.is_some() && (self.task.goal.is_none() || self.task.with.is_some())
     }
 
     pub fn may_start_warm(&self) -> bool {

@@ -13,7 +13,7 @@ use subagent_runner::tmpdir;
 use tokio::sync::Semaphore;
 
 use super::{Origin, Plan, Powers, Route};
-use crate::task::{GOAL_TIMEOUT, GOAL_TOOLS, resolve_path};
+use crate::task::{GOAL_TIMEOUT, GOAL_TOOLS, globs, resolve_path};
 use crate::tools::{Granted, Host};
 use crate::{Json, NetGrant, Outcome, Read, Role, Span, Status, Task};
 
@@ -87,13 +87,17 @@ impl Parent {
 
     fn new(plan: &Plan, host: Option<Arc<Host>>, most_timeout: Duration, at_once: usize) -> Self {
         let Task { timeout, grace, idle_timeout, memory, cpu_time, processes, .. } = plan.task;
-        let Task { max_output, max_file, max_result, max_calls, read, sandbox, cold, .. } =
-            plan.task;
+        let Task {
+            max_output, max_file, max_result, max_calls, read, sandbox, watch, cold, ..
+        } = plan.task;
         let Task { with, max_turns, max_tokens, max_summary, .. } = plan.task;
         let task = Task {
             cwd: Some(plan.cwd.clone()),
             env: plan.task.env.clone(),
             allow_net: plan.task.allow_net.clone(),
+            ignore_denied: Vec::from_iter(
+                plan.task.ignore_denied.iter().map(|pattern| globs::anchored(pattern, &plan.cwd)),
+            ),
             allow_write: plan.writable.clone(),
             allow_socket: plan.sandbox.iter().flat_map(|sandbox| sandbox.sockets.clone()).collect(),
             timeout,
@@ -108,6 +112,7 @@ impl Parent {
             max_calls,
             read,
             sandbox,
+            watch,
             cold,
             model: plan.task.model.clone(),
             base_url: plan.task.base_url.clone(),
@@ -234,6 +239,10 @@ impl Parent {
             && asked.base_url.as_ref().is_none_or(|url| Some(url) == self.task.base_url.as_ref())
             && asked.with.is_none_or(|with| Some(with) == self.task.with);
         ensure!(is_same, "`model`, `base_url` and `with` are for the caller's owner to choose");
+        ensure!(
+            asked.watch != Some(false) || self.task.watch == Some(false),
+            "`watch` is for the caller's owner to turn off"
+        );
         if asked.goal.is_some() {
             // A variable could choose the program that gets a key, or the verifier's own modules.
             ensure!(

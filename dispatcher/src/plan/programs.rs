@@ -89,26 +89,33 @@ impl Lookup {
         self.program(&name).ok_or_else(|| name.display().to_string())
     }
 
-    /// What any task here may need to read, whatever its script. A script must get
-    /// the program that is first on its `PATH`, and not silently the next one that it may read.
+    /// What any task here may need to read, whatever its script.
     pub fn surroundings(&self) -> &[PathBuf] {
         self.surroundings.get_or_init(|| {
-            let named = self
-                .environment
-                .named_paths()
-                .filter(|path| self.cwd.join(path).exists())
-                .flat_map(|p| self.cwd.join(p).canonicalize());
-            let interpreters = [
-                self.interpreter(Language::Python).ok(),
-                self.program("python3"),
-                self.program("node"),
-            ];
-            let mut paths: Vec<PathBuf> = named.chain(git::work_tree(&self.cwd)).collect();
+            let mut paths = self.software();
+            paths.extend(git::work_tree(&self.cwd));
             paths.push(self.cwd.clone());
-            paths.extend(interpreters.iter().flatten().flat_map(|program| program.files.clone()));
             paths.sort_unstable();
             paths.dedup();
             paths
         })
+    }
+
+    /// The interpreters, and what variables such as `PATH` name. A script must get the program that
+    /// is first on its `PATH`, and not silently the next one that it may read.
+    pub fn software(&self) -> Vec<PathBuf> {
+        let named = self
+            .environment
+            .named_paths()
+            .filter(|path| self.cwd.join(path).exists())
+            .flat_map(|p| self.cwd.join(p).canonicalize());
+        let interpreters = [
+            self.interpreter(Language::Python).ok(),
+            self.program("python3"),
+            self.program("node"),
+        ];
+        let of_interpreters =
+            interpreters.iter().flatten().flat_map(|program| program.files.clone());
+        named.chain(of_interpreters).collect()
     }
 }

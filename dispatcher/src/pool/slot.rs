@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::Child;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use nix::unistd::Pid;
 use subagent_runner::protocol::{Command, Launch, RUNNER_NAME, Report, Setup};
-use subagent_runner::sandbox::{Access, Network, Rules, Variant};
+use subagent_runner::sandbox::{Access, PathRules, Rules, Variant};
 use subagent_runner::tmpdir;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -28,6 +28,14 @@ enum State {
     Spent,
 }
 
+/// Landlock rules, and what they were built from.
+struct Ruleset {
+    access: Access,
+    open_network: bool,
+    rules: Rules,
+    is_known_to_runner: bool,
+}
+
 pub struct Slot {
     runner: Child,
     channel: Channel,
@@ -35,7 +43,7 @@ pub struct Slot {
     state: State,
     has_code: bool,
     /// Building a ruleset costs half as much as a shell task, so the last one is kept.
-    ruleset: Option<(Access, bool, Rules)>,
+    ruleset: Option<Ruleset>,
     /// Held once its runner may keep warm interpreters.
     warmth: Option<OwnedSemaphorePermit>,
 }
@@ -63,9 +71,9 @@ impl Slot {
         &self.directory
     }
 
-    /// The ruleset that [`Self::prepare`] built.
-    pub fn ruleset(&self) -> Option<&OwnedFd> {
-        self.ruleset.as_ref().map(|kept| &kept.2.fd)
+    /// The rules that [`Self::prepare`] built.
+    pub fn rules(&self) -> Option<&Rules> {
+        self.ruleset.as_ref().map(|kept| &kept.rules)
     }
 
     pub fn pid(&self) -> Pid {
@@ -112,18 +120,19 @@ impl Slot {
         .context("cannot write to the scratch directory")?;
         self.has_code = plan.invocation.code.is_some();
 
-        if let Some(Sandbox { landlock_abi, access, network, .. }) = &plan.sandbox {
-            let open = *network == Network::Open;
+        if let Some(Sandbox { variant, access, .. }) = &plan.sandbox {
             if self.is_new() {
-                self.tell(&Command::Expect(Variant {
-                    landlock_abi: *landlock_abi,
-                    open_network: open,
-                }));
+                self.tell(&Command::Expect(*variant));
             }
-            if !self.ruleset.as_ref().is_some_and(|kept| (&kept.0, kept.1) == (access, open)) {
-                let ruleset = access.ruleset(*landlock_abi, open, &self.directory, library);
+            let Variant { landlock_abi, open_network, .. } = *variant;
+            let fits = |kept: &Ruleset| kept.access == *access && kept.open_network == open_network;
+            if !self.ruleset.as_ref().is_some_and(fits) {
+                let rules = access
+                    .ruleset(landlock_abi, open_network, &self.directory, library)
+                    .context("cannot build the sandbox")?;
+                let access = access.clone();
                 self.ruleset =
-                    Some((access.clone(), open, ruleset.context("cannot build the sandbox")?));
+                    Some(Ruleset { access, open_network, rules, is_known_to_runner: false });
             }
         }
         plan.launch(&self.directory)
@@ -134,14 +143,23 @@ impl Slot {
         if self.warmth.is_none() {
             self.warmth = Some(Arc::clone(places).try_acquire_owned().ok()?);
         }
-        Some(self.ruleset.as_ref().map_or(0, |kept| kept.2.digest))
+        Some(self.rules().map_or(0, |rules| rules.digest))
     }
 
     /// Starts the task. An error means that the runner is dead and the task has not started.
-    pub async fn launch(&mut self, launch: Launch, stdio: [BorrowedFd<'_>; 3]) -> io::Result<()> {
+    pub async fn launch(
+        &mut self,
+        mut launch: Launch,
+        stdio: [BorrowedFd<'_>; 3],
+    ) -> io::Result<()> {
         self.state = State::Busy;
-        let ruleset = self.ruleset.as_ref().filter(|_| launch.sandbox.is_some());
-        let fds: Vec<_> = stdio.into_iter().chain(ruleset.map(|kept| kept.2.fd.as_fd())).collect();
+        let mut fds = Vec::from(stdio);
+        if let (Some(confinement), Some(kept)) = (&mut launch.sandbox, &mut self.ruleset) {
+            if !std::mem::replace(&mut kept.is_known_to_runner, true) {
+                confinement.rules = Some(PathRules::clone(&kept.rules.paths));
+            }
+            fds.push(kept.rules.fd.as_fd());
+        }
         self.channel.send(&Command::Launch(Box::new(launch)), &fds).await
     }
 

@@ -227,21 +227,23 @@ fn summary(outcome: &Outcome) -> String {
             ["summary", "text"].iter().find_map(|name| members.iter().find(|(key, _)| key == name));
         serde_json::from_str::<String>(said?.1.get()).ok()
     };
-    let mut line = match &outcome.result {
+    let line = match &outcome.result {
         Some(result) => words(result).unwrap_or_else(|| result.as_str().to_owned()),
         None => format!("{}: {}", outcome.status, outcome.error.as_deref().unwrap_or_default()),
     };
-    if outcome.health() != Health::Healthy {
-        // A check may print its verdict, and then exit with it.
-        let said = outcome.partial.as_ref().and_then(words).map(|said| text::one_line(&said, 120));
-        for (label, value) in [("said", &said), ("hint", &outcome.hint), ("log", &outcome.log)] {
-            line.extend(
-                value
-                    .iter()
-                    .filter(|value| !value.is_empty())
-                    .map(|value| format!(" ({label}: {value})")),
-            );
+    let inert =
+        |words: &str, chars| text::one_line(&crate::output::plain_text(words.as_bytes()), chars);
+    let mut line = inert(&line, 500);
+    // A check may print its verdict, and then exit with it.
+    let said = outcome.partial.as_ref().and_then(words).map(|said| inert(&said, 120));
+    // A hint that was cut short would grant something else.
+    let hint = outcome.hint.as_ref().map(|hint| inert(hint, usize::MAX));
+    let log = outcome.log.as_ref().filter(|_| outcome.health() != Health::Healthy);
+    let log = log.map(|name| inert(name, 120));
+    for (label, value) in [("said", said), ("hint", hint), ("log", log)] {
+        if let Some(value) = value.filter(|value| !value.is_empty()) {
+            line += &format!(" ({label}: {value})");
         }
     }
-    text::one_line(&crate::output::plain_text(line.as_bytes()), 500)
+    line
 }

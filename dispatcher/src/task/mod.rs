@@ -1,5 +1,6 @@
 //! The one description of a task, behind flags and manifests alike.
 
+pub(crate) mod globs;
 mod goal;
 mod paths;
 mod schema;
@@ -127,6 +128,13 @@ pub struct Task {
     #[arg(require_equals = true, num_args = 0..=1, value_delimiter = ',', default_missing_value = "true")]
     #[serde(deserialize_with = "values::net_grants", serialize_with = "values::as_network")]
     pub allow_net: Vec<NetGrant>,
+    /// Paths or hosts that stay refused without making the task denied; globs work
+    #[arg(long, value_name = "GLOB", help_heading = "Sandbox")]
+    pub ignore_denied: Vec<String>,
+    /// Do not watch for refused files: faster, but a refusal can change the answer unseen
+    #[arg(long = "no-watch", help_heading = "Sandbox")]
+    #[arg(action = ArgAction::Set, num_args = 0, default_missing_value = "false")]
+    pub watch: Option<bool>,
     /// Lift the access rules; limits, the clean environment and clean-up stay
     #[arg(long = "no-sandbox", help_heading = "Sandbox")]
     #[arg(action = ArgAction::Set, num_args = 0, default_missing_value = "false")]
@@ -232,11 +240,12 @@ impl Task {
         }
         merged! {
             single: id script code language input cwd timeout grace idle_timeout memory cpu_time
-                processes max_output max_file max_result read sandbox adapter schema retries
-                retry_delay cold max_calls description cancel progress origin goal context model
+                processes max_output max_file max_result read sandbox watch adapter schema
+                retries retry_delay cold max_calls description cancel progress origin goal context model
                 base_url with role max_turns max_tokens max_summary verify ledger host
                 manifest_directory;
             lists: args env secret allow_read allow_write allow_socket allow_net allow_tool
+                ignore_denied
         }
     }
 
@@ -280,7 +289,7 @@ impl Task {
                 "--stdin cannot be read twice, so it cannot have `retries`; use --input".into()
             );
         }
-        Ok(())
+        globs::check(&self.ignore_denied)
     }
 
     /// The id, or what stands for it when there is none.

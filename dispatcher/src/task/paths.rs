@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Task;
+use super::{Task, globs};
 
 /// Where tasks are to run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,6 +38,11 @@ impl Task {
         let files = self.allow_read.iter_mut().chain(&mut self.allow_write);
         let sockets = self.allow_socket.iter_mut().filter(|path| !is_abstract_socket(path));
         files.chain(sockets).for_each(|path| *path = site.resolve(path, start));
+        if site == Site::Here {
+            for pattern in &mut self.ignore_denied {
+                *pattern = globs::anchored(pattern, start);
+            }
+        }
         for entry in &mut self.secret {
             if let Some((name, file)) =
                 entry.split_once("=@").filter(|(name, _)| !name.contains('='))

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Granted, Host, ToolError};
+use super::{Granted, Host};
 use crate::{Task, text};
 
 const NEAREST_NAMES: usize = 6;
@@ -153,15 +153,12 @@ impl Catalogue<'_> {
         all.filter(|tool| granted.contains(&tool.name)).collect()
     }
 
-    pub fn explain_refusal(&self, tool: &str, granted: &Granted) -> ToolError {
+    /// Whether a tool exists, or could on an MCP server that has not been asked.
+    pub fn may_have(&self, tool: &str) -> bool {
         let on_server = tool.split_once('.').filter(|(server, name)| {
             self.servers.iter().any(|known| known == server) && is_plain_name(name)
         });
-        if on_server.is_some() || self.names().contains(tool) {
-            ToolError::denied(format!("the tool {tool}"), format!("--allow-tool {tool}"))
-        } else {
-            ToolError::new("unknown_tool", no_such_tool(tool, granted.listed().iter()))
-        }
+        on_server.is_some() || self.names().contains(tool)
     }
 }
 

@@ -3,36 +3,30 @@
 use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
+use subagent_runner::sandbox::Refusal;
 
 use super::MOST_MESSAGE_BYTES;
-use crate::denial::Denial;
+use crate::denial::flag_for;
 use crate::{Json, text};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ToolError {
     code: String,
     message: String,
-    /// For a denial, what was refused and the flags that allow it.
-    refused: Option<(String, String)>,
 }
 
 impl ToolError {
     pub fn new(code: &str, message: impl Display) -> Self {
-        Self {
-            code: code.to_owned(),
-            message: text::one_line(&format!("{message:#}"), 1000),
-            refused: None,
-        }
+        Self { code: code.to_owned(), message: text::one_line(&format!("{message:#}"), 1000) }
     }
 
     pub fn invalid_params(why: impl Display) -> Self {
         Self::new("invalid_params", why)
     }
 
-    /// `what` completes "the sandbox refused ...".
-    pub fn denied(what: String, flags: String) -> Self {
-        let error = Self::new("denied", format!("the sandbox refused {what}; that needs {flags}"));
-        Self { refused: Some((what, flags)), ..error }
+    pub fn denied(refusal: &Refusal) -> Self {
+        let flag = flag_for(&refusal.remedy);
+        Self::new("denied", format!("the sandbox refused {}; that needs {flag}", refusal.phrase()))
     }
 
     pub fn too_large(what: &str) -> Self {
@@ -41,10 +35,6 @@ impl ToolError {
 
     pub fn message(&self) -> &str {
         &self.message
-    }
-
-    pub fn denial(&self) -> Option<Denial> {
-        self.refused.clone().map(|(what, hint)| Denial { what, hint })
     }
 
     pub fn to_json(&self) -> Json {

@@ -7,7 +7,7 @@ use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Method, Response, StatusCode, Url};
 use serde::Deserialize;
 use serde_json::json;
-use subagent_runner::sandbox::{Destination, Host, Network};
+use subagent_runner::sandbox::{Act, Destination, Host, Network, Refusal, Remedy};
 
 use super::{Answer, Caller, MOST_MESSAGE_BYTES, ToolError};
 use crate::Json;
@@ -115,10 +115,7 @@ fn permitted(caller: &Caller<'_>, url: &Url) -> Result<Url, ToolError> {
     {
         return Ok(by_address);
     }
-    Err(ToolError::denied(
-        format!("a connection to {wanted}"),
-        crate::denial::net_flag(&wanted.to_string()),
-    ))
+    Err(caller.refuse(Refusal::new(Act::Connect, &wanted, Remedy::Destination(wanted.to_string()))))
 }
 
 async fn read(caller: &Caller<'_>, mut response: Response) -> Answer {

@@ -10,15 +10,17 @@ mod listing;
 mod servers;
 mod subtask;
 
-use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use subagent_runner::sandbox::{Act, Refusal, Remedy, Rules};
+use subagent_runner::watch::RefusalLog;
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::task::TaskTracker;
 
+use catalogue::no_such_tool;
 pub use catalogue::{BUILT_IN, Catalogue, check_name, is_plain_name, schema_of};
 pub use error::ToolError;
 pub use granted::Granted;
@@ -26,7 +28,7 @@ pub use host::Host;
 pub use servers::{McpConfig, Servers};
 
 use crate::plan::{Parent, Plan};
-use crate::{CancellationToken, Dispatcher, Json};
+use crate::{CancellationToken, Dispatcher, Json, lock};
 
 /// The most bytes in a call, and in a reply.
 pub const MOST_MESSAGE_BYTES: usize = 4 << 20;
@@ -40,8 +42,9 @@ pub struct Caller<'a> {
     pub plan: &'a Plan,
     dispatcher: &'a Dispatcher,
     slot: PathBuf,
-    /// The task's own Landlock ruleset.
-    ruleset: Option<OwnedFd>,
+    /// The task's own Landlock rules.
+    rules: Option<Rules>,
+    refusals: std::sync::Mutex<RefusalLog>,
     files: Mutex<Option<files::Worker>>,
     downloads: Semaphore,
     as_parent: OnceLock<Arc<Parent>>,
@@ -54,13 +57,14 @@ impl<'a> Caller<'a> {
         dispatcher: &'a Dispatcher,
         plan: &'a Plan,
         slot: PathBuf,
-        ruleset: Option<OwnedFd>,
+        rules: Option<Rules>,
     ) -> Self {
         Self {
             plan,
             dispatcher,
             slot,
-            ruleset,
+            rules,
+            refusals: Default::default(),
             files: Mutex::default(),
             downloads: Semaphore::new(MOST_DOWNLOADS),
             as_parent: OnceLock::new(),
@@ -71,6 +75,25 @@ impl<'a> Caller<'a> {
 
     fn catalogue(&self) -> Catalogue<'_> {
         self.dispatcher.catalogue(self.plan.host())
+    }
+
+    /// Records a refusal, and returns the error that tells the script of it.
+    fn refuse(&self, refusal: Refusal) -> ToolError {
+        let error = ToolError::denied(&refusal);
+        lock(&self.refusals).add(refusal);
+        error
+    }
+
+    /// Refuses a tool that exists, and that the task was not granted.
+    pub fn refuse_if_not_granted(&self, tool: &str) -> Option<ToolError> {
+        (!self.plan.tools.contains(tool) && self.catalogue().may_have(tool)).then(|| {
+            let remedy = Remedy::Flag(format!("--allow-tool {tool}"));
+            self.refuse(Refusal::new(Act::Use, format!("the tool {tool}"), remedy))
+        })
+    }
+
+    pub fn take_refusals(&self) -> RefusalLog {
+        std::mem::take(&mut lock(&self.refusals))
     }
 
     pub async fn call(&self, method: &str, params: Json) -> Answer {
@@ -93,8 +116,10 @@ impl<'a> Caller<'a> {
 
     async fn call_tool(&self, tool: &str, params: &Json) -> Answer {
         let catalogue = self.catalogue();
+        let unknown =
+            || ToolError::new("unknown_tool", no_such_tool(tool, self.plan.tools.listed().iter()));
         if !self.plan.tools.contains(tool) {
-            return Err(catalogue.explain_refusal(tool, &self.plan.tools));
+            return Err(self.refuse_if_not_granted(tool).unwrap_or_else(unknown));
         }
         if let Some((server, tool)) = tool.split_once('.')
             && let Some(server) = self.dispatcher.servers().get(server)
@@ -110,7 +135,7 @@ impl<'a> Caller<'a> {
             ("spawn", ..) => subtask::spawn(self, params).await,
             (_, Some(task), _) => subtask::named(self, tool, task, params.clone()).await,
             (_, None, Some(host)) => host.call(&self.plan.task.name(), tool, params.clone()).await,
-            (_, None, None) => Err(catalogue.explain_refusal(tool, &self.plan.tools)),
+            (_, None, None) => Err(unknown()),
         }
     }
 

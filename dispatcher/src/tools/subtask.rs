@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use subagent_runner::sandbox::{Act, Refusal, Remedy};
 
 use super::{Answer, Caller, ToolError};
 use crate::plan::{Origin, Parent, Route};
@@ -19,8 +20,12 @@ const PRINTED_BYTES: usize = 6 << 10;
 pub async fn spawn(caller: &Caller<'_>, params: &Json) -> Answer {
     let most = caller.dispatcher.config().max_depth;
     if caller.plan.task.origin.as_ref().map_or(0, Origin::depth) >= most {
-        let what = format!("to spawn beyond depth {most}");
-        return Err(ToolError::denied(what, format!("--max-depth {}", most + 1)));
+        let remedy = Remedy::Flag(format!("--max-depth {}", most + 1));
+        return Err(caller.refuse(Refusal::new(
+            Act::Use,
+            format!("spawn beyond depth {most}"),
+            remedy,
+        )));
     }
     Ok(Json::of(&run_child(caller, params, Route::Spawned).await?))
 }

@@ -1,8 +1,9 @@
 //! A trapped call, and the memory and descriptors of the thread that made it.
 
 use std::ffi::OsString;
+use std::fs::{self, Metadata};
 use std::io::{IoSlice, IoSliceMut};
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,25 +14,63 @@ use nix::sys::stat::{Mode, stat};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
-use syscalls::Sysno;
 
 use super::{Answer, Reply, Session, errno};
 use crate::sandbox::Brokering;
 use crate::sys::notify::Listener;
-use crate::tree::proc_value;
+use crate::tree::{self, proc_value};
+use crate::watch::resolve::{LastLink, Place, Viewpoint};
 
 #[derive(Clone)]
 pub struct Caller {
     listener: Arc<Listener>,
     call: libc::seccomp_notif,
     pub session: Arc<Session>,
-    pub brokering: Brokering,
+}
+
+/// A path among a call's arguments.
+#[derive(Clone, Copy)]
+pub struct PathArgument {
+    /// The descriptor at which a relative path starts, or `AT_FDCWD`.
+    pub directory: RawFd,
+    pub index: usize,
+}
+
+/// A trapped call that another thread will let go on.
+pub struct HeldCall {
+    listener: Arc<Listener>,
+    id: u64,
+}
+
+impl HeldCall {
+    pub fn resume(self) {
+        // A caller that has been interrupted or killed needs no reply.
+        let _ = self.listener.resume(self.id);
+    }
 }
 
 /// A file held by descriptor, so that what was checked is what gets used.
-pub struct Pinned(OwnedFd);
+pub struct Pinned(fs::File);
+
+impl From<OwnedFd> for Pinned {
+    fn from(file: OwnedFd) -> Self {
+        Self(file.into())
+    }
+}
 
 impl Pinned {
+    /// The file at a canonical path. A link in the path was put there since, and is refused.
+    pub fn at(path: &Path) -> nix::Result<Self> {
+        let how = OpenHow::new()
+            .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+            .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+        fcntl::openat2(AT_FDCWD, path, how).map(Self::from)
+    }
+
+    pub fn metadata(&self) -> nix::Result<Metadata> {
+        self.0.metadata().map_err(|error| Errno::try_from(error).unwrap_or(Errno::EIO))
+    }
+
     /// A path that leads to this very file, whatever has been renamed since.
     pub fn handle(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
@@ -42,27 +81,27 @@ impl Pinned {
         fcntl::readlink(&self.handle()).map(PathBuf::from)
     }
 
-    pub fn fd(&self) -> &OwnedFd {
-        &self.0
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
 
 impl Caller {
-    pub fn new(
-        listener: Arc<Listener>,
-        call: libc::seccomp_notif,
-        session: Arc<Session>,
-        brokering: Brokering,
-    ) -> Self {
-        Self { listener, call, session, brokering }
+    pub fn new(listener: Arc<Listener>, call: libc::seccomp_notif, session: Arc<Session>) -> Self {
+        Self { listener, call, session }
     }
 
-    pub fn syscall(&self) -> nix::Result<Sysno> {
-        Sysno::new(self.call.data.nr as usize).ok_or(Errno::ENOSYS)
+    pub fn data(&self) -> &libc::seccomp_data {
+        &self.call.data
     }
 
     pub fn thread(&self) -> Pid {
         Pid::from_raw(self.call.pid as i32)
+    }
+
+    /// The thread that an argument names, where 0 is the caller.
+    pub fn target_or_self(&self, target: i32) -> Pid {
+        if target == 0 { self.thread() } else { Pid::from_raw(target) }
     }
 
     pub fn word(&self, index: usize) -> u64 {
@@ -73,14 +112,36 @@ impl Caller {
         self.word(index) as i32
     }
 
-    /// A caller that has been interrupted or killed needs no reply, so failure is no matter.
+    /// A caller that has been killed needs no reply. One that has been interrupted calls again.
     pub fn reply(&self, answer: Answer) {
-        let _ = match answer {
-            Ok(Reply::Return(value)) => self.listener.finish(self.call.id, Ok(value)),
-            Ok(Reply::Resume) => self.listener.resume(self.call.id),
-            Ok(Reply::Answered) => Ok(()),
-            Err(errno) => self.listener.finish(self.call.id, Err(errno)),
-        };
+        match answer {
+            Ok(Reply::Return(value)) => {
+                if self.listener.finish(self.call.id, Ok(value)).is_err() {
+                    self.session.keep_undelivered(&self.call, Reply::Return(value));
+                }
+            }
+            Ok(Reply::Resume) => {
+                if self.listener.resume(self.call.id).is_ok() {
+                    self.session.tracer.on_call_under_way(self.thread());
+                }
+            }
+            Ok(Reply::Answered) => {}
+            Err(errno) => drop(self.listener.finish(self.call.id, Err(errno))),
+        }
+    }
+
+    /// Leaves the call waiting. The answer to give is then [`Reply::Answered`].
+    pub fn hold(&self) -> HeldCall {
+        HeldCall { listener: Arc::clone(&self.listener), id: self.call.id }
+    }
+
+    /// Lets a call go on whose arguments could not be read. A bad pointer fails by itself, but
+    /// EPERM means that the process has made itself undumpable, and cannot be watched.
+    pub fn resume_unseen(&self, errno: Errno) -> Answer {
+        if errno == Errno::EPERM {
+            self.session.note_unseen_call();
+        }
+        Ok(Reply::Resume)
     }
 
     /// Ends the call with a new descriptor for `file` as its result.
@@ -93,43 +154,88 @@ impl Caller {
         self.listener.replace(self.call.id, fd, file)
     }
 
-    /// Fills as much of `into` as is mapped at the pointer in argument `index`.
-    fn read_some(&self, index: usize, into: &mut [u8]) -> nix::Result<usize> {
-        let from = [RemoteIoVec { base: self.word(index) as usize, len: into.len() }];
+    /// Fills as much of `into` as is mapped at `address`.
+    fn read_some(&self, address: u64, into: &mut [u8]) -> nix::Result<usize> {
+        let from = [RemoteIoVec { base: address as usize, len: into.len() }];
         process_vm_readv(self.thread(), &mut [IoSliceMut::new(into)], &from)
     }
 
-    pub fn bytes(&self, index: usize, length: usize) -> nix::Result<Vec<u8>> {
+    fn read_exactly(&self, address: u64, into: &mut [u8]) -> nix::Result<()> {
+        if self.read_some(address, into)? == into.len() { Ok(()) } else { Err(Errno::EFAULT) }
+    }
+
+    pub fn value<const BYTES: usize>(&self, address: u64) -> nix::Result<[u8; BYTES]> {
+        let mut bytes = [0; BYTES];
+        self.read_exactly(address, &mut bytes).map(|()| bytes)
+    }
+
+    pub fn bytes_at(&self, address: u64, length: usize) -> nix::Result<Vec<u8>> {
         let mut bytes = vec![0; length];
-        if self.read_some(index, &mut bytes)? == length { Ok(bytes) } else { Err(Errno::EFAULT) }
+        self.read_exactly(address, &mut bytes).map(|()| bytes)
     }
 
+    /// The bytes at the pointer in argument `index`.
+    pub fn bytes(&self, index: usize, length: usize) -> nix::Result<Vec<u8>> {
+        self.bytes_at(self.word(index), length)
+    }
+
+    /// The string at the pointer in argument `index`.
     pub fn path(&self, index: usize) -> nix::Result<PathBuf> {
-        let mut bytes = [0; libc::PATH_MAX as usize];
-        let read = self.read_some(index, &mut bytes)?;
-        let end = bytes[..read].iter().position(|&byte| byte == 0).ok_or(Errno::ENAMETOOLONG)?;
-        Ok(OsString::from_vec(bytes[..end].to_vec()).into())
+        // Most paths are short, and each page that is read costs time.
+        for capacity in [256, libc::PATH_MAX as usize] {
+            let mut bytes = vec![0; capacity];
+            let read = self.read_some(self.word(index), &mut bytes)?;
+            if let Some(end) = bytes[..read].iter().position(|&byte| byte == 0) {
+                bytes.truncate(end);
+                return Ok(OsString::from_vec(bytes).into());
+            }
+        }
+        Err(Errno::ENAMETOOLONG)
     }
 
-    pub fn write(&self, index: usize, bytes: &[u8]) -> nix::Result<usize> {
+    /// Writes to the pointer in argument `index`.
+    pub fn write(&self, index: usize, bytes: &[u8]) -> nix::Result<()> {
         self.listener.check_waiting(self.call.id)?;
         let to = [RemoteIoVec { base: self.word(index) as usize, len: bytes.len() }];
-        process_vm_writev(self.thread(), &[IoSlice::new(bytes)], &to)
+        let written = process_vm_writev(self.thread(), &[IoSlice::new(bytes)], &to)?;
+        if written == bytes.len() { Ok(()) } else { Err(Errno::EFAULT) }
+    }
+
+    pub fn viewpoint(&self) -> Viewpoint {
+        Viewpoint { thread: self.thread(), is_own: |other| tree::is_of_task(other) == Some(true) }
+    }
+
+    /// Where `path` leads for the caller. The file can change at once, so this serves only to
+    /// report. To act on a file, pin it.
+    pub fn resolve(&self, directory: RawFd, path: &Path, last_link: LastLink) -> Place {
+        let place = self.viewpoint().resolve(directory, path, last_link);
+        if matches!(place, Place::Unknown) {
+            self.session.note_unseen_call();
+        }
+        place
+    }
+
+    /// As [`Self::resolve`], for a path among the arguments.
+    pub fn locate(&self, argument: PathArgument, last_link: LastLink) -> Place {
+        match self.path(argument.index) {
+            Ok(path) => self.resolve(argument.directory, &path, last_link),
+            Err(errno) => {
+                let _ = self.resume_unseen(errno);
+                Place::Nowhere
+            }
+        }
     }
 
     /// The link in `/proc` for one of the caller's descriptors, or for its working directory.
     pub fn link_to(&self, fd: RawFd) -> PathBuf {
-        match fd {
-            libc::AT_FDCWD => format!("/proc/{}/cwd", self.thread()).into(),
-            _ => format!("/proc/{}/fd/{fd}", self.thread()).into(),
-        }
+        tree::descriptor_link(self.thread(), fd)
     }
 
     pub fn pin_descriptor(&self, fd: RawFd) -> nix::Result<Pinned> {
         let file = fcntl::open(&self.link_to(fd), OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())
             .map_err(|errno| if errno == Errno::ENOENT { Errno::EBADF } else { errno })?;
         self.listener.check_waiting(self.call.id)?;
-        Ok(Pinned(file))
+        Ok(file.into())
     }
 
     /// Looks up `path` as the caller would from its descriptor `directory`.
@@ -155,13 +261,13 @@ impl Caller {
         } else {
             fcntl::openat2(self.pin_descriptor(directory)?.fd(), path, how)
         };
-        file.map(Pinned)
+        file.map(Pinned::from)
     }
 
     /// The caller's socket `fd` itself, with its options and its place in any epoll set. `None`
     /// where the machine does not allow that, unless the broker made the socket.
     pub fn socket(&self, fd: RawFd) -> nix::Result<Option<OwnedFd>> {
-        if self.brokering != Brokering::Full {
+        if self.session.filter.brokering != Brokering::Full {
             let inode = stat(&self.link_to(fd)).map_err(|_| Errno::EBADF)?.st_ino;
             return Ok(self.session.muted_socket(inode));
         }

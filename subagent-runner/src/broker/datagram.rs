@@ -16,7 +16,7 @@ use rustix::net::{AddressFamily, Protocol, SendFlags, SocketFlags, SocketType, s
 use super::caller::Caller;
 use super::session::Muted;
 use super::{Answer, Reply, dns, errno, in_background};
-use crate::sandbox::Remedy;
+use crate::sandbox::{Act, Refusal, Remedy};
 use crate::sys;
 
 /// Above the kernel's default limit for one datagram on a Unix socket.
@@ -67,7 +67,8 @@ pub fn is_dead_end(socket: &OwnedFd) -> bool {
 pub fn relay(caller: &Caller, stand_in: &OwnedFd, to: &UnixAddr) -> Answer {
     // Only a client that expects replies gives its socket a name.
     if !socket::getsockname::<UnixAddr>(stand_in.as_raw_fd())?.is_unnamed() {
-        return Err(caller.session.refuse("replies on a Unix datagram socket", Remedy::NoSandbox));
+        let subject = "replies on a Unix datagram socket";
+        return Err(caller.session.refuse(Refusal::new(Act::Use, subject, Remedy::NoSandbox)));
     }
     let real = open(libc::AF_UNIX, 0, 0)?;
     socket::connect(real.as_raw_fd(), to)?;

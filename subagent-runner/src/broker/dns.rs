@@ -6,7 +6,7 @@
 use std::net::IpAddr;
 
 use super::Session;
-use crate::sandbox::{Host, Remedy};
+use crate::sandbox::{Act, Host, Refusal, Remedy};
 
 const HEADER: usize = 12;
 const A: u16 = 1;
@@ -51,13 +51,13 @@ pub fn answer(session: &Session, query: &[u8]) -> Option<Vec<u8>> {
             let asked_for = without_search_domain(name, &own);
             if !is_known(asked_for) && asked_for.parse::<Host>().is_ok() {
                 let remedy = Remedy::Destination(asked_for.to_owned());
-                session.refuse(format!("to look up {asked_for}"), remedy);
+                session.refuse(Refusal::new(Act::Resolve, asked_for, remedy));
             }
             Vec::new()
         }
         PTR => Vec::new(),
         _ => {
-            session.refuse(format!("a DNS query about {name}"), Remedy::Network);
+            session.refuse(Refusal::new(Act::Resolve, name, Remedy::Network));
             Vec::new()
         }
     };

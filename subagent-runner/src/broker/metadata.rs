@@ -1,18 +1,22 @@
 //! Changes of mode, owner, times and length, which are writes: allowed only under writable paths.
 
 use std::os::fd::RawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::sys::stat::{FchmodatFlags, Mode, UtimensatFlags, fchmodat, utimensat};
+use nix::sys::statvfs::{FsFlags, fstatvfs};
 use nix::sys::time::TimeSpec;
-use nix::unistd::{Gid, Uid, fchownat, truncate};
+use nix::unistd::{AccessFlags, Gid, Uid, fchownat, getegid, getgroups, truncate};
+use rustix::thread::CapabilitySet;
 use syscalls::Sysno;
 
 use super::caller::{Caller, Pinned};
 use super::{Answer, Reply};
-use crate::sandbox::Remedy;
+use crate::sandbox::{Refusal, Remedy, Right, is_standard_device};
+use crate::watch::files;
 
 enum Change {
     Mode(Mode),
@@ -23,15 +27,12 @@ enum Change {
 
 pub fn change(caller: &Caller, call: Sysno) -> Answer {
     let (file, change) = decode(caller, call)?;
-    let (location, session) = (file.location()?, &caller.session);
     // `touch "$LOG"`, with the log turned off.
-    if matches!(change, Change::Times(_)) && location == Path::new("/dev/null") {
+    if matches!(change, Change::Times(_)) && file.location()? == Path::new("/dev/null") {
         return Ok(Reply::Return(0));
     }
-    if !session.can_write(&location) && !is_anonymous(&location) {
-        let what = format!("to change {}", location.display());
-        return Err(session.refuse_minor(what, Remedy::Write(location.into())));
-    }
+    check_writable(caller, &file, || user_could(caller, &file, &change))?;
+    let max_file = caller.session.limits.max_file;
     let handle = file.handle();
     match change {
         Change::Mode(mode) => fchmodat(AT_FDCWD, &handle, mode, FchmodatFlags::FollowSymlink),
@@ -41,22 +42,62 @@ pub fn change(caller: &Caller, call: Sysno) -> Answer {
         Change::Times([accessed, modified]) => {
             utimensat(AT_FDCWD, &handle, &accessed, &modified, UtimensatFlags::FollowSymlink)
         }
-        Change::Length(bytes) if bytes > 0 && bytes as u64 > session.max_file => Err(Errno::EFBIG),
+        Change::Length(bytes) if bytes > 0 && bytes as u64 > max_file => Err(Errno::EFBIG),
         Change::Length(bytes) => truncate(&handle, bytes),
     }
     .map(|()| Reply::Return(0))
-    .inspect_err(|&errno| {
-        if errno == Errno::EPERM && Uid::effective().is_root() {
-            let what = format!("root's power over the owner of {}", location.display());
-            session.refuse_minor(what, Remedy::NoSandbox);
-        }
-    })
 }
 
-/// Whether this is a pipe or a socket, which is in no directory and ends with its holders.
-fn is_anonymous(location: &Path) -> bool {
-    let name = location.as_os_str().as_encoded_bytes();
-    name.starts_with(b"pipe:[") || name.starts_with(b"socket:[")
+/// Fails unless the task may change the file. That is a refusal only if the user could have.
+pub fn check_writable(
+    caller: &Caller,
+    file: &Pinned,
+    user_could: impl FnOnce() -> bool,
+) -> nix::Result<()> {
+    let session = &caller.session;
+    let location = file.location()?;
+    // A pipe, a socket or a `memfd` is in no directory, and ends with its holders.
+    let is_memfd = location.as_os_str().as_encoded_bytes().starts_with(b"/memfd:")
+        && file.metadata()?.nlink() == 0;
+    let is_anonymous = location.is_relative() || is_memfd;
+    // The standard devices have a rule to write them, but belong to the machine.
+    let is_granted =
+        session.rules.grants(&location, Right::Write) && !is_standard_device(&location);
+    if is_granted || is_anonymous || session.terminals.contains(&location) {
+        session.note_touched(&location);
+        return Ok(());
+    }
+    if fstatvfs(file.fd()).is_ok_and(|mount| mount.flags().contains(FsFlags::ST_RDONLY)) {
+        return Err(Errno::EROFS);
+    }
+    if user_could() {
+        let refusal = files::refusal_of(&session.rules, &location, Right::Write);
+        let remedy = if is_standard_device(&location) { Remedy::NoSandbox } else { refusal.remedy };
+        session.refuse(Refusal { remedy, ..refusal });
+    }
+    Err(Errno::EPERM)
+}
+
+/// Whether the change would be allowed without the sandbox; see chown(2) and utimensat(2).
+fn user_could(caller: &Caller, file: &Pinned, change: &Change) -> bool {
+    let Ok(metadata) = file.metadata() else { return false };
+    let may_write = || files::user_can(&file.handle(), AccessFlags::W_OK);
+    match change {
+        Change::Times(times) if *times == [TimeSpec::UTIME_NOW; 2] => {
+            files::user_owns(&metadata) || may_write()
+        }
+        Change::Mode(_) | Change::Times(_) => files::user_owns(&metadata),
+        Change::Length(_) => metadata.is_file() && may_write(),
+        Change::Owner(..) if caller.session.filter.held.contains(CapabilitySet::CHOWN) => true,
+        Change::Owner(user, group) => {
+            // An id of -1 stays as it is.
+            let keeps_user = [u32::MAX, metadata.uid()].contains(&user.as_raw());
+            let is_own_group = [u32::MAX, metadata.gid(), getegid().as_raw()]
+                .contains(&group.as_raw())
+                || getgroups().is_ok_and(|groups| groups.contains(group));
+            files::user_owns(&metadata) && keeps_user && is_own_group
+        }
+    }
 }
 
 fn decode(caller: &Caller, call: Sysno) -> nix::Result<(Pinned, Change)> {

@@ -1,40 +1,56 @@
 //! Answers the system calls that the seccomp filter traps.
 //!
 //! The filter sees only registers, so a call whose meaning lies behind a pointer comes here. The
-//! script can rewrite that memory at any moment, so the broker never checks it and then lets the
-//! call go on. It copies the arguments once and makes the call itself, with the script's rights.
-//! [`Reply::Resume`] is for calls that would be safe whatever the memory held.
+//! script can rewrite that memory at any moment. So the broker treats a call in one of two ways:
+//!
+//! - Where the broker decides, as for `connect` and `chmod`, it copies the arguments once and makes
+//!   the call itself, with the script's rights.
+//! - Where Landlock or a missing capability decides, as for `open` and `setuid`, the broker only
+//!   notes what will be refused, and lets the call go on with [`Reply::Resume`].
 
+mod attributes;
 mod caller;
 mod datagram;
+mod devices;
 mod dns;
+mod entries;
+mod exec;
 mod metadata;
+mod netlink;
+mod open;
+mod privileges;
+mod proc_files;
 mod processes;
+mod route;
 mod session;
 mod sockets;
+mod terminals;
+mod tracer;
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use rustix::thread::CapabilitySet;
-use syscalls::Sysno;
 
 use crate::lock;
-use crate::sandbox::{self, Brokering, Refusal};
+use crate::sandbox::{Filter, capabilities};
 use crate::sys::notify::Listener;
+use crate::watch::Findings;
 use caller::Caller;
 pub use session::Session;
+pub use tracer::Tracer;
 
-/// The most threads that may be connecting or relaying for one task.
-const MOST_THREADS: usize = 512;
+/// The most threads that may be connecting, relaying or stuck for one task.
+const MAX_THREADS: usize = 512;
 /// How long those may take to end after their task. Then they end with their runner.
 const LINGER: Duration = Duration::from_millis(200);
 
 /// How a trapped call ends, unless it ends in an error.
+#[derive(Clone, Copy)]
 enum Reply {
     Return(i64),
     /// The kernel makes the call after all, under the script's Landlock rules.
@@ -44,99 +60,130 @@ enum Reply {
 }
 
 type Answer = nix::Result<Reply>;
-type Current = Arc<Mutex<Option<Arc<Session>>>>;
 
-/// The thread that serves one filter.
+/// Serves one filter, for one task after another.
 pub struct Broker {
-    current: Current,
+    listener: Arc<Listener>,
+    filter: Arc<Filter>,
+    current: Mutex<Option<Arc<Session>>>,
+    /// How many of its threads are waiting for a call.
+    idle_threads: AtomicUsize,
+    calls_received: AtomicU64,
 }
 
 /// The broker's service to one task.
-pub struct Watch {
-    current: Current,
+pub struct Service {
+    broker: Arc<Broker>,
+    session: Arc<Session>,
+    calls_at_last_check: u64,
 }
 
 impl Broker {
-    pub fn start(listener: OwnedFd, brokering: Brokering) -> io::Result<Self> {
-        let (listener, current) = (Arc::new(Listener::new(listener)), Current::default());
-        let broker = Self { current: Arc::clone(&current) };
-        thread::Builder::new().name("broker".into()).spawn(move || {
-            // Beyond the script's own right, root keeps what it needs to look at processes.
-            let kept =
-                CapabilitySet::DAC_READ_SEARCH | CapabilitySet::KILL | CapabilitySet::SYS_PTRACE;
-            if sandbox::keep_only(kept).is_ok() {
-                serve(&listener, &current, brokering);
-            }
-        })?;
-        Ok(broker)
+    /// Call it from a thread that is not under the filter.
+    pub fn start(listener: OwnedFd, filter: Filter) -> io::Result<Arc<Self>> {
+        let broker = Arc::new(Self {
+            listener: Arc::new(Listener::new(listener)),
+            filter: Arc::new(filter),
+            current: Mutex::default(),
+            idle_threads: AtomicUsize::new(0),
+            calls_received: AtomicU64::new(0),
+        });
+        broker.add_thread().map(|()| broker)
+    }
+
+    pub fn filter(&self) -> &Arc<Filter> {
+        &self.filter
     }
 
     /// Answers by the grants of `session` from now on.
-    pub fn watch(&self, session: Session) -> Watch {
-        *lock(&self.current) = Some(Arc::new(session));
-        Watch { current: Arc::clone(&self.current) }
+    pub fn serve(self: &Arc<Self>, session: Session) -> Service {
+        let session = Arc::new(session);
+        *lock(&self.current) = Some(Arc::clone(&session));
+        Service { broker: Arc::clone(self), session, calls_at_last_check: 0 }
+    }
+
+    fn add_thread(self: &Arc<Self>) -> io::Result<()> {
+        let broker = Arc::clone(self);
+        let work = move || {
+            if capabilities::keep_only(capabilities::KEPT_BY_BROKER).is_ok() {
+                broker.answer_calls();
+            }
+        };
+        thread::Builder::new().name("broker".into()).spawn(work).map(drop)
+    }
+
+    /// Returns when another thread has taken over.
+    fn answer_calls(&self) {
+        while self.idle_threads.compare_exchange(0, 1, Relaxed, Relaxed).is_ok() {
+            let received = self.listener.receive();
+            self.calls_received.fetch_add(1, Relaxed);
+            self.idle_threads.store(0, Relaxed);
+            match received {
+                Ok(call) => self.answer(call),
+                // The caller was interrupted or killed before its call was picked up.
+                Err(Errno::ENOENT | Errno::EINTR) => {}
+                Err(_) => return,
+            }
+        }
+    }
+
+    fn answer(&self, call: libc::seccomp_notif) {
+        let session = lock(&self.current).clone();
+        match session {
+            Some(session) => {
+                let caller = Caller::new(Arc::clone(&self.listener), call, session);
+                let earlier = caller.session.take_undelivered(&call);
+                caller.reply(earlier.map_or_else(|| route::answer(&caller), Ok));
+            }
+            None if route::is_safe_between_tasks(&self.filter, &call.data) => {
+                let _ = self.listener.resume(call.id);
+            }
+            None => {
+                let _ = self.listener.finish(call.id, Err(Errno::EPERM));
+            }
+        }
     }
 }
 
-impl Watch {
-    /// Returns what was refused, and whether all work for the task has ended.
-    pub fn finish(self) -> (Vec<Refusal>, bool) {
-        let Some(session) = lock(&self.current).take() else { return (Vec::new(), true) };
+impl Service {
+    pub fn tracer(&self) -> &Tracer {
+        &self.session.tracer
+    }
+
+    pub fn has_refused_anything(&self) -> bool {
+        self.session.has_refused_anything()
+    }
+
+    /// Gives the broker another thread if it has been on one call since the last check.
+    ///
+    /// Looking at a path on a dead network mount never returns. The task's other processes must go
+    /// on, so that `timeout 5 cat /mnt/nfs/file` can still send its signal.
+    pub fn relieve_if_stuck(&mut self) {
+        let calls = self.broker.calls_received.load(Relaxed);
+        let is_stuck =
+            self.broker.idle_threads.load(Relaxed) == 0 && calls == self.calls_at_last_check;
+        if is_stuck && Arc::strong_count(&self.session) <= MAX_THREADS {
+            // After a failure the task waits, and the next check tries again.
+            let _ = self.broker.add_thread();
+        }
+        self.calls_at_last_check = calls;
+    }
+
+    /// Returns what was seen, and whether all work for the task has ended.
+    pub fn finish(self) -> (Findings, bool) {
+        lock(&self.broker.current).take();
         // A relay may still be passing on the script's last datagram.
         let began = Instant::now();
-        while Arc::strong_count(&session) > 1 && began.elapsed() < LINGER {
+        while Arc::strong_count(&self.session) > 1 && began.elapsed() < LINGER {
             thread::sleep(Duration::from_micros(200));
         }
-        (session.take_refusals(), Arc::strong_count(&session) == 1)
-    }
-}
-
-fn serve(listener: &Arc<Listener>, current: &Current, brokering: Brokering) {
-    loop {
-        match listener.receive() {
-            // The lock is held to the end, so a task that is finishing waits for this answer.
-            Ok(call) => {
-                let current = lock(current);
-                // Between tasks, a warm server that imports modules has no grants.
-                let session = current.clone().unwrap_or_default();
-                let caller = Caller::new(Arc::clone(listener), call, session, brokering);
-                caller.reply(answer(&caller));
-            }
-            // The caller was interrupted or killed before its call was picked up.
-            Err(Errno::ENOENT | Errno::EINTR) => {}
-            Err(_) => return,
-        }
-    }
-}
-
-fn answer(caller: &Caller) -> Answer {
-    match caller.syscall()? {
-        Sysno::socket => sockets::create(caller),
-        Sysno::connect => sockets::connect(caller),
-        Sysno::bind => sockets::bind(caller),
-        Sysno::listen => sockets::listen(caller),
-        Sysno::kill => processes::kill(caller),
-        Sysno::fcntl => processes::only_own(caller, caller.int(2)),
-        Sysno::setpriority | Sysno::ioprio_set => processes::only_own(caller, caller.int(1)),
-        Sysno::prlimit64
-        | Sysno::rt_sigqueueinfo
-        | Sysno::rt_tgsigqueueinfo
-        | Sysno::sched_setaffinity
-        | Sysno::sched_setattr
-        | Sysno::sched_setparam
-        | Sysno::sched_setscheduler
-        | Sysno::tgkill
-        | Sysno::tkill => processes::only_own(caller, caller.int(0)),
-        #[cfg(target_arch = "x86_64")]
-        Sysno::readlink => processes::read_link(caller, libc::AT_FDCWD, 0),
-        Sysno::readlinkat => processes::read_link(caller, caller.int(0), 1),
-        other => metadata::change(caller, other),
+        (self.session.take_findings(), Arc::strong_count(&self.session) == 1)
     }
 }
 
 /// Runs work that may block on a thread of its own, so that other calls are still answered.
 fn in_background(caller: &Caller, work: impl FnOnce(&Caller) + Send + 'static) -> nix::Result<()> {
-    if Arc::strong_count(&caller.session) > MOST_THREADS {
+    if Arc::strong_count(&caller.session) > MAX_THREADS {
         return Err(Errno::EAGAIN);
     }
     let caller = caller.clone();

@@ -1,86 +1,131 @@
 //! Calls that name another process: true answers to questions, and no power over it.
 
-use std::os::fd::RawFd;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
-
 use nix::errno::Errno;
-use nix::fcntl::readlink;
 use nix::sys::signal;
-use nix::unistd::{Pid, getpid};
+use nix::unistd::Pid;
 
 use super::caller::Caller;
 use super::{Answer, Reply};
-use crate::sandbox::Remedy;
-use crate::tree;
+use crate::sandbox::{Act, Refusal, Remedy};
+use crate::{sys, tree};
 
-pub fn kill(caller: &Caller) -> Answer {
-    match (caller.int(0), caller.int(1)) {
+/// `kill`. The target is a process, a negated process group, or -1 for everybody.
+pub fn signal(caller: &Caller, target: i32, number: i32) -> Answer {
+    match (target, number) {
         // Signal 0 is never delivered. For the caller's group or for everybody, its own view is true.
         (-1..=0, 0) => Ok(Reply::Resume),
-        (target, 0) => signal::kill(Pid::from_raw(target), None).map(|()| Reply::Return(0)),
-        (target, _) => only_own(caller, target),
+        // Landlock would make every other process look dead.
+        (_, 0) => probe(target).map(|()| Reply::Return(0)),
+        _ => only_own(caller, Act::Signal, target),
     }
 }
 
-/// Lets the call go on if `target`, a thread or a negated process group, is part of the task.
-/// The target is in a register, where the script cannot change it.
-pub fn only_own(caller: &Caller, target: i32) -> Answer {
-    let is_own = match target {
-        0 => true,
-        -1 => false,
-        1.. => tree::is_of_task(Pid::from_raw(target)).ok_or(Errno::ESRCH)?,
-        // The task has a session to itself, so a group with one member in it has no others.
-        _ => {
-            signal::kill(Pid::from_raw(target), None)?;
-            tree::task_processes(drop).iter().any(|process| -process.group.as_raw() == target)
+/// The calls that signal one thread or process, and take no group.
+pub fn signal_one(caller: &Caller, target: i32, number: i32) -> Answer {
+    match target {
+        ..=0 => Err(Errno::EINVAL),
+        _ if is_own(caller, target)? => Ok(Reply::Resume),
+        _ => signal(caller, target, number),
+    }
+}
+
+pub fn signal_by_pidfd(caller: &Caller) -> Answer {
+    let Some(target) = process_behind_pidfd(caller) else { return Err(Errno::ESRCH) };
+    let number = caller.int(1);
+    match signal(caller, target, number)? {
+        // Another thread could swap the descriptor now, and only Landlock would stop that.
+        Reply::Resume if !caller.session.filter.variant.landlock_confines_signals() => {
+            sys::process::send_signal(Pid::from_raw(target), number).map(|()| Reply::Return(0))
         }
-    };
-    if is_own {
-        Ok(Reply::Resume)
-    } else {
-        Err(caller.session.refuse_minor(format!("to act on process {target}"), Remedy::NoSandbox))
+        reply => Ok(reply),
     }
 }
 
-/// Landlock hides where the links of other processes in `/proc` lead, and `ss -p` and `pidof`
-/// would silently leave those processes out. These are names, which the sandbox does not hide.
-pub fn read_link(caller: &Caller, directory: RawFd, path_index: usize) -> Answer {
-    let Ok(mut path) = caller.path(path_index) else { return Ok(Reply::Resume) };
-    if path.is_relative() && may_end_in_process_link(&path) {
-        path = Path::new(&readlink(&caller.link_to(directory)).unwrap_or_default()).join(path);
+/// A change of another process's limits or priority, or of who gets a descriptor's signals.
+pub fn control(caller: &Caller, target: i32) -> Answer {
+    only_own(caller, Act::Control, target)
+}
+
+/// `ptrace`, to begin tracing.
+pub fn trace(caller: &Caller) -> Answer {
+    let tracer = &caller.session.tracer;
+    if caller.int(0) == libc::PTRACE_TRACEME as i32 {
+        return tracer.give_way(caller, caller.thread());
     }
-    let Some(process) = owner_of_link(&path) else { return Ok(Reply::Resume) };
-    // The broker can read its own process's links even where the caller's user could not.
-    if process == getpid() {
+    match caller.int(1) {
+        target @ 1.. if is_own(caller, target)? => tracer.give_way(caller, Pid::from_raw(target)),
+        target => inspect(caller, &[target]),
+    }
+}
+
+/// A look into other processes, which Landlock refuses by itself.
+pub fn inspect(caller: &Caller, targets: &[i32]) -> Answer {
+    for &target in targets.iter().filter(|&&target| target > 0) {
+        // The kernel shows this link to those who may trace the process.
+        let user_could = || tree::executable(Pid::from_raw(target)).is_some();
+        if is_own(caller, target) == Ok(false) && user_could() {
+            refuse(caller, Act::Control, target);
+        }
+    }
+    Ok(Reply::Resume)
+}
+
+pub fn inspect_by_pidfd(caller: &Caller) -> Answer {
+    inspect(caller, process_behind_pidfd(caller).as_slice())
+}
+
+/// The process of the pidfd in the first argument, if it is alive.
+fn process_behind_pidfd(caller: &Caller) -> Option<i32> {
+    let information = format!("/proc/{}/fdinfo/{}", caller.thread(), caller.int(0));
+    let by_directory = || {
+        // A descriptor for `/proc/PID` serves as a pidfd too.
+        let path = caller.pin_descriptor(caller.int(0)).ok()?.location().ok()?;
+        Some(tree::split_proc_path(&path)?.0.as_raw())
+    };
+    let target = tree::proc_value(&information, "Pid:").map(|pid| pid as i32).or_else(by_directory);
+    target.filter(|&pid| pid > 0)
+}
+
+/// Whether the target exists, and the user could signal it.
+fn probe(target: i32) -> nix::Result<()> {
+    signal::kill(Pid::from_raw(target), None)
+}
+
+/// Whether `target`, a thread or a negated process group, is part of the task.
+fn is_own(caller: &Caller, target: i32) -> nix::Result<bool> {
+    match target {
+        0 => Ok(true),
+        -1 => Ok(false),
+        // Go's runtime signals its own threads all the time.
+        1.. if tree::are_threads_of_one_process(caller.thread(), Pid::from_raw(target)) => Ok(true),
+        1.. => tree::is_of_task(Pid::from_raw(target)).ok_or(Errno::ESRCH),
+        // Where only this check protects others, the task has a session to itself, so a group with
+        // one member in the task has no others.
+        _ => {
+            probe(target)?;
+            Ok(tree::task_processes(drop).iter().any(|process| -process.group.as_raw() == target))
+        }
+    }
+}
+
+/// Lets the call go on if its target is part of the task. The target is in a register, where the
+/// script cannot change it.
+fn only_own(caller: &Caller, act: Act, target: i32) -> Answer {
+    if is_own(caller, target)? {
         return Ok(Reply::Resume);
     }
-    let capacity = usize::try_from(caller.int(path_index + 2)).ok().filter(|&bytes| bytes > 0);
-    let target = readlink(&path)?;
-    // lsof goes on to `stat` each link, which Landlock refuses and which is too common to trap.
-    if tree::read_proc(&format!("/proc/{}/comm", caller.thread())).is_some_and(|n| n == b"lsof\n")
-        && tree::is_of_task(process) == Some(false)
-    {
-        caller.session.refuse("lsof a look at other processes' files", Remedy::NoSandbox);
+    if target != -1 {
+        probe(target)?;
     }
-    let length = target.len().min(capacity.ok_or(Errno::EINVAL)?);
-    let written = caller.write(path_index + 1, &target.as_bytes()[..length])?;
-    Ok(Reply::Return(written as i64))
+    refuse(caller, act, target);
+    Err(Errno::EPERM)
 }
 
-fn may_end_in_process_link(path: &Path) -> bool {
-    let name = path.file_name().and_then(|name| name.to_str());
-    name.is_some_and(|name| matches!(name, "exe" | "cwd" | "root") || name.parse::<u32>().is_ok())
-}
-
-/// The PID of `/proc/PID/exe`, `cwd`, `root` or `fd/N`.
-fn owner_of_link(path: &Path) -> Option<Pid> {
-    let parts: Option<Vec<&str>> =
-        path.strip_prefix("/proc").ok()?.iter().map(|p| p.to_str()).collect();
-    match *parts? {
-        [pid, "exe" | "cwd" | "root"] => pid.parse().ok(),
-        [pid, "fd", fd] if fd.parse::<u32>().is_ok() => pid.parse().ok(),
-        _ => None,
-    }
-    .map(Pid::from_raw)
+fn refuse(caller: &Caller, act: Act, target: i32) {
+    let subject = match target {
+        -1 => "all processes".to_owned(),
+        ..0 => format!("process group {}", target.unsigned_abs()),
+        _ => format!("process {target}"),
+    };
+    caller.session.refuse(Refusal::new(act, subject, Remedy::NoSandbox));
 }

@@ -1,22 +1,24 @@
-//! One task's grants, and what the broker has refused it.
+//! One task's grants, and what the broker has seen of it.
 
 use std::collections::{HashMap, VecDeque};
-use std::ffi::OsString;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use nix::errno::Errno;
 use nix::sys::stat::fstat;
 
-use crate::lock;
-use crate::protocol::Confinement;
-use crate::sandbox::{Destination, Host, Network, Refusal, Remedy};
-use crate::sys;
+use super::terminals::Terminals;
+use super::{Reply, Tracer};
+use crate::protocol::{Confinement, Limits};
+use crate::sandbox::{Act, Destination, Filter, Host, Network, PathRules, Refusal, Remedy};
+use crate::watch::foresight::Listings;
+use crate::watch::{Coverage, Findings, RefusalLog, UsedFiles};
+use crate::{lock, sys};
 
-const MOST_REFUSALS: usize = 8;
-const MOST_MUTED_SOCKETS: usize = 32;
+const MAX_MUTED_SOCKETS: usize = 32;
 
 /// A socket that goes nowhere, kept to see later whether the script tried to send on it.
 pub struct Muted {
@@ -25,40 +27,54 @@ pub struct Muted {
     pub peer: Option<OwnedFd>,
 }
 
-#[derive(Default)]
 pub struct Session {
+    pub(super) filter: Arc<Filter>,
+    pub(super) rules: Arc<PathRules>,
+    pub(super) limits: Limits,
+    pub(super) tracer: Tracer,
+    pub(super) terminals: Terminals,
+    pub(super) listings: Mutex<Listings>,
     network: Network,
     sockets: Vec<PathBuf>,
-    writable: Vec<PathBuf>,
-    pub max_file: u64,
     /// Each listed name is resolved once, so the script is told the addresses that it may use.
     addresses: Mutex<HashMap<String, Vec<IpAddr>>>,
     muted: Mutex<VecDeque<Muted>>,
-    refusals: Mutex<Vec<Refusal>>,
+    /// By thread, a call that the broker made but whose caller a signal had taken away.
+    undelivered: Mutex<HashMap<u32, (libc::seccomp_data, Reply)>>,
+    refusals: Mutex<RefusalLog>,
+    used_files: Mutex<Option<UsedFiles>>,
+    has_unseen_calls: AtomicBool,
+    removed_oversized_file: AtomicBool,
 }
 
 impl Session {
     pub fn new(
+        filter: Arc<Filter>,
+        rules: Arc<PathRules>,
         confinement: Confinement,
+        limits: Limits,
         tmpdir: &Path,
-        writable: &[OsString],
-        max_file: u64,
     ) -> Self {
-        let with_tmpdir =
-            |paths: &[OsString]| paths.iter().map(PathBuf::from).chain([tmpdir.into()]).collect();
+        let sockets = confinement.sockets.into_iter().map(PathBuf::from).chain([tmpdir.into()]);
+        let used_files =
+            confinement.list_files_outside.map(|background| UsedFiles::new(background, tmpdir));
         Self {
-            sockets: with_tmpdir(&confinement.sockets),
-            writable: with_tmpdir(writable),
+            tracer: Tracer::new(Arc::clone(&filter)),
+            filter,
+            rules,
+            limits,
+            terminals: Terminals::default(),
+            listings: Mutex::default(),
             network: confinement.network,
-            max_file,
+            sockets: sockets.collect(),
             addresses: Mutex::default(),
             muted: Mutex::default(),
+            undelivered: Mutex::default(),
             refusals: Mutex::default(),
+            used_files: Mutex::new(used_files),
+            has_unseen_calls: AtomicBool::new(false),
+            removed_oversized_file: AtomicBool::new(false),
         }
-    }
-
-    pub fn can_write(&self, path: &Path) -> bool {
-        self.writable.iter().any(|root| path.starts_with(root))
     }
 
     /// `path` is canonical, or an abstract name after an `@`.
@@ -109,7 +125,7 @@ impl Session {
         let mut hosts = self.destinations().iter().map(|destination| &destination.host);
         let host = hosts.find(|host| leads_there(host)).cloned().unwrap_or(Host::Address(address));
         let wanted = Destination { host, port }.to_string();
-        Err(self.refuse(format!("a connection to {wanted}"), Remedy::Destination(wanted)))
+        Err(self.refuse(Refusal::new(Act::Connect, &wanted, Remedy::Destination(wanted.clone()))))
     }
 
     /// A client of `localhost` tries each family in turn, and loses nothing if one answers.
@@ -122,13 +138,13 @@ impl Session {
         };
         let remedy =
             Remedy::Destination(Destination { host: Host::Address(other), port }.to_string());
-        lock(&self.refusals).retain(|refusal| refusal.remedy != remedy);
+        lock(&self.refusals).forget(|refusal| refusal.remedy == remedy);
     }
 
     pub fn keep_muted(&self, socket: Muted) {
         let mut muted = lock(&self.muted);
         muted.push_back(socket);
-        if muted.len() > MOST_MUTED_SOCKETS {
+        if muted.len() > MAX_MUTED_SOCKETS {
             muted.pop_front().inspect(|oldest| self.check_unsent(oldest));
         }
     }
@@ -146,37 +162,73 @@ impl Session {
 
     fn check_unsent(&self, muted: &Muted) {
         if sys::socket::has_unsent(muted.socket.as_fd()) {
-            match muted.peer {
-                None => self.refuse("to send a UDP packet", Remedy::Network),
+            self.refuse(match muted.peer {
+                None => Refusal::new(Act::Use, "UDP", Remedy::Network),
                 Some(_) => {
-                    self.refuse("to send on a Unix socket without connecting it", Remedy::NoSandbox)
+                    Refusal::new(Act::Use, "a Unix socket that is not connected", Remedy::NoSandbox)
                 }
-            };
+            });
         }
     }
 
-    /// Records a refusal that voids the script's answer, and returns the error to give it.
-    pub fn refuse(&self, what: impl Into<String>, remedy: Remedy) -> Errno {
-        self.record(Refusal { what: what.into(), remedy, voids_answer: true });
+    /// Keeps the answer to a call that has taken effect, so that its restart does not repeat it.
+    pub(super) fn keep_undelivered(&self, call: &libc::seccomp_notif, reply: Reply) {
+        lock(&self.undelivered).insert(call.pid, (call.data, reply));
+    }
+
+    /// The answer that was kept for this call, if it is a restart.
+    pub(super) fn take_undelivered(&self, call: &libc::seccomp_notif) -> Option<Reply> {
+        let (earlier, reply) = lock(&self.undelivered).remove(&call.pid)?;
+        let identity = |data: libc::seccomp_data| (data.nr, data.instruction_pointer, data.args);
+        (identity(earlier) == identity(call.data)).then_some(reply)
+    }
+
+    /// Records a refusal, and returns the error that most refused calls get.
+    pub fn refuse(&self, refusal: Refusal) -> Errno {
+        lock(&self.refusals).add(refusal);
         Errno::EACCES
     }
 
-    /// Records a refusal that matters only if the script fails, and returns the error to give it.
-    pub fn refuse_minor(&self, what: impl Into<String>, remedy: Remedy) -> Errno {
-        self.record(Refusal { what: what.into(), remedy, voids_answer: false });
-        Errno::EPERM
+    pub fn has_refused_anything(&self) -> bool {
+        !lock(&self.refusals).listed().is_empty()
     }
 
-    fn record(&self, refusal: Refusal) {
-        let mut refusals = lock(&self.refusals);
-        let alike = refusals.iter().filter(|other| other.voids_answer == refusal.voids_answer);
-        if alike.count() < MOST_REFUSALS && !refusals.contains(&refusal) {
-            refusals.push(refusal);
+    pub fn note_unseen_call(&self) {
+        self.has_unseen_calls.store(true, Relaxed);
+    }
+
+    pub fn note_read(&self, file: &Path) {
+        if let Some(used) = &mut *lock(&self.used_files) {
+            used.add_read(file);
         }
     }
 
-    pub fn take_refusals(&self) -> Vec<Refusal> {
-        lock(&self.muted).drain(..).for_each(|socket| self.check_unsent(&socket));
-        std::mem::take(&mut lock(&self.refusals))
+    /// Call it before a call that may change the file.
+    pub fn note_touched(&self, file: &Path) {
+        if let Some(used) = &mut *lock(&self.used_files) {
+            used.add_touched(file);
+        }
+    }
+
+    /// The size of a file is the evidence for `max_file`, and goes with the file.
+    pub fn note_removed_size(&self, bytes: u64) {
+        if bytes == self.limits.file_size_limit() {
+            self.removed_oversized_file.store(true, Relaxed);
+        }
+    }
+
+    pub fn take_findings(&self) -> Findings {
+        for socket in lock(&self.muted).drain(..) {
+            self.check_unsent(&socket);
+        }
+        let is_partial = self.has_unseen_calls.load(Relaxed);
+        let saw_every_file = self.filter.variant.watches_files && !is_partial;
+        let used_files = lock(&self.used_files).take();
+        Findings {
+            coverage: if is_partial { Coverage::Partial } else { Coverage::Whole },
+            refusals: std::mem::take(&mut lock(&self.refusals)),
+            files: used_files.map(|used| used.into_lists(saw_every_file)).unwrap_or_default(),
+            removed_oversized_file: self.removed_oversized_file.load(Relaxed),
+        }
     }
 }

@@ -1,33 +1,28 @@
 //! Creating, connecting and serving sockets on a script's behalf.
 
 use std::ffi::OsStr;
+use std::fmt::Display;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{self, UnixAddr};
+use nix::unistd::AccessFlags;
 use rustix::net::{AddressFamily, SocketType, sockopt};
+use rustix::thread::CapabilitySet;
 
 use super::caller::{Caller, Pinned};
-use super::{Answer, Reply, datagram, errno, in_background};
-use crate::sandbox::Remedy;
-use crate::sys;
+use super::{Answer, Reply, datagram, entries, errno, in_background, privileges};
+use crate::sandbox::{Act, Refusal, Remedy};
+use crate::watch::resolve::{LastLink, Place};
+use crate::watch::{files, harmless};
+use crate::{sys, tree};
 
 const DNS_PORT: u16 = 53;
-
-/// libc asks these before it falls back to files and DNS, so refusing them changes no answer.
-const NAME_SERVICES: [&str; 7] = [
-    "/run/nscd",
-    "/var/run/nscd",
-    "/run/systemd/userdb",
-    "/run/systemd/resolve",
-    "/run/systemd/machine",
-    "/var/lib/sss/pipes",
-    "/run/samba/winbindd",
-];
 
 /// A `sockaddr` that has been copied out of the script.
 enum Address {
@@ -67,6 +62,10 @@ impl Address {
     }
 }
 
+fn refuse(caller: &Caller, act: Act, subject: impl Display, remedy: Remedy) -> Errno {
+    caller.session.refuse(Refusal::new(act, subject, remedy))
+}
+
 fn address_argument(caller: &Caller) -> nix::Result<Vec<u8>> {
     let length = usize::try_from(caller.int(2)).map_err(|_| Errno::EINVAL)?;
     if length > size_of::<libc::sockaddr_storage>() {
@@ -74,7 +73,7 @@ fn address_argument(caller: &Caller) -> nix::Result<Vec<u8>> {
     }
     caller.bytes(1, length).map_err(|errno| match errno {
         Errno::EPERM => {
-            caller.session.refuse("sockets to an undumpable process", Remedy::NoSandbox)
+            refuse(caller, Act::Use, "sockets in an undumpable process", Remedy::NoSandbox)
         }
         other => other,
     })
@@ -91,9 +90,12 @@ pub fn create(caller: &Caller) -> Answer {
         (libc::AF_INET | libc::AF_INET6, libc::SOCK_DGRAM, _) => {
             // If the machine refuses it anyway, as it may for ping, that is the true answer.
             datagram::open(family, flags, protocol)?;
-            return Err(caller.session.refuse("a datagram socket", Remedy::Network));
+            return Err(refuse(caller, Act::Use, "a datagram socket", Remedy::Network));
         }
-        _ => return Err(caller.session.refuse("a raw socket", Remedy::NoSandbox)),
+        _ if privileges::would_hold(caller, CapabilitySet::NET_RAW) => {
+            return Err(refuse(caller, Act::Use, "a raw socket", Remedy::NoSandbox));
+        }
+        _ => return Err(Errno::EPERM),
     };
     caller.return_descriptor(socket.as_fd(), flags & libc::SOCK_CLOEXEC != 0)
 }
@@ -118,10 +120,8 @@ pub fn connect(caller: &Caller) -> Answer {
             (Some(socket), address) => connect_other(caller, socket, address, bytes),
             // The filter lets no connectable Unix socket exist here, so any address is safe.
             (None, _) if session.network_is_open() => Ok(Reply::Resume),
-            (None, Address::Internet(to)) => {
-                let what = format!("a connection to {to}, which this machine cannot grant singly");
-                Err(session.refuse(what, Remedy::Network))
-            }
+            // This machine cannot grant single hosts.
+            (None, Address::Internet(to)) => Err(refuse(caller, Act::Connect, to, Remedy::Network)),
             (None, _) => Err(Errno::EACCES),
         },
     }
@@ -130,16 +130,15 @@ pub fn connect(caller: &Caller) -> Answer {
 fn connect_unix(caller: &Caller, name: &Path, to: UnixAddr, pinned: Option<Pinned>) -> Answer {
     let session = &caller.session;
     let granted = session.can_use_socket(name);
-    if !granted && NAME_SERVICES.iter().any(|service| name.starts_with(service)) {
+    if !granted && harmless::is_name_service(name) {
         return Err(Errno::ENOENT);
     }
-    let what = || format!("a connection to {}", name.display());
-    let Some(socket) = caller.socket(caller.int(0))? else {
-        return Err(session.refuse(what(), Remedy::NoSandbox));
+    let socket = caller.socket(caller.int(0))?;
+    let remedy = if socket.is_some() { Remedy::Socket(name.into()) } else { Remedy::NoSandbox };
+    let Some(socket) = socket.filter(|_| granted) else {
+        check_could_connect(name, pinned.as_ref())?;
+        return Err(refuse(caller, Act::Connect, name.display(), remedy));
     };
-    if !granted {
-        return Err(session.refuse(what(), Remedy::Socket(name.into())));
-    }
     if datagram::is_dead_end(&socket) {
         return datagram::relay(caller, &socket, &to);
     }
@@ -147,6 +146,24 @@ fn connect_unix(caller: &Caller, name: &Path, to: UnixAddr, pinned: Option<Pinne
         let _keeps_the_handle_valid = &pinned;
         socket::connect(socket.as_raw_fd(), &to)
     })
+}
+
+/// Fails as the connection would without the sandbox, where that shows without making it.
+fn check_could_connect(name: &Path, file: Option<&Pinned>) -> nix::Result<()> {
+    match file {
+        Some(file) if !files::user_can(&file.handle(), AccessFlags::W_OK) => Err(Errno::EACCES),
+        Some(file) if !file.metadata()?.file_type().is_socket() => Err(Errno::ECONNREFUSED),
+        Some(_) => Ok(()),
+        None => {
+            // The kernel lists an abstract name with an `@` for each zero byte.
+            let listed =
+                name.as_os_str().as_bytes().iter().map(|&byte| if byte == 0 { b'@' } else { byte });
+            let line_end: Vec<u8> = [b' '].into_iter().chain(listed).chain([b'\n']).collect();
+            let is_absent = tree::read_proc("/proc/net/unix")
+                .is_some_and(|table| !table.windows(line_end.len()).any(|part| part == line_end));
+            if is_absent { Err(Errno::ECONNREFUSED) } else { Ok(()) }
+        }
+    }
 }
 
 fn connect_other(caller: &Caller, socket: OwnedFd, address: Address, bytes: Vec<u8>) -> Answer {
@@ -192,45 +209,82 @@ fn finish_connect(
         Err(other) => Err(other),
     };
     if may_block {
-        in_background(caller, |caller| caller.reply(answer(caller))).map(|()| Reply::Answered)
+        in_background(caller, |caller| {
+            caller.session.tracer.on_call_under_way(caller.thread());
+            caller.reply(answer(caller));
+        })
+        .map(|()| Reply::Answered)
     } else {
         answer(caller)
     }
 }
 
-/// `bind` without a network grant: only to a port of the kernel's choosing, which takes none from
-/// a service. Libraries do that to see whether IPv6 works.
+/// Without a network grant, a script may bind only to a port of the kernel's choosing, which takes
+/// none from a service. Libraries do that to see whether IPv6 works.
 pub fn bind(caller: &Caller) -> Answer {
-    let bytes = address_argument(caller)?;
-    match (Address::parse(&bytes), caller.socket(caller.int(0))?) {
-        (Address::Internet(on), _) if on.port() != 0 => {
-            Err(caller.session.refuse(format!("to bind port {}", on.port()), Remedy::Network))
+    let is_open = caller.session.network_is_open();
+    let bytes = match address_argument(caller) {
+        Err(_) if is_open => return Ok(Reply::Resume),
+        read => read?,
+    };
+    match Address::parse(&bytes) {
+        Address::Internet(on) if is_privileged_port(on.port()) => {
+            if privileges::would_hold(caller, CapabilitySet::NET_BIND_SERVICE) {
+                refuse(caller, Act::Listen, on, Remedy::NoSandbox);
+            }
+            Err(Errno::EACCES)
         }
-        (Address::Internet(_), Some(socket)) => {
-            sys::socket::bind(socket.as_fd(), &bytes).map(|()| Reply::Return(0))
+        Address::Internet(_) if is_open => Ok(Reply::Resume),
+        Address::Internet(on) if on.port() != 0 => {
+            Err(refuse(caller, Act::Listen, on, Remedy::Network))
         }
+        Address::Internet(_) => match caller.socket(caller.int(0))? {
+            Some(socket) => sys::socket::bind(socket.as_fd(), &bytes).map(|()| Reply::Return(0)),
+            None => Ok(Reply::Resume),
+        },
         // Landlock decides where a Unix socket may be made. A script that swaps the address now
         // gains at most a port on which it can neither listen nor receive.
-        _ => Ok(Reply::Resume),
+        Address::Path(path) => {
+            if let Place::Missing(entry) = caller.resolve(libc::AT_FDCWD, &path, LastLink::Keep) {
+                entries::note_creation(caller, &entry);
+            }
+            Ok(Reply::Resume)
+        }
+        Address::Abstract(_) | Address::Other => Ok(Reply::Resume),
     }
 }
 
-/// `listen` without a network grant: only on a Unix socket in a writable directory.
+fn is_privileged_port(port: u16) -> bool {
+    let first_free = || tree::proc_value("/proc/sys/net/ipv4/ip_unprivileged_port_start", "");
+    port != 0 && u64::from(port) < first_free().unwrap_or(1024)
+}
+
+/// Without a network grant, a script may listen only on a Unix socket in a writable directory.
 pub fn listen(caller: &Caller) -> Answer {
     let session = &caller.session;
     let Some(socket) = caller.socket(caller.int(0))? else {
-        return Err(session.refuse("to listen on a socket", Remedy::Network));
+        // The broker cannot borrow the socket, so it cannot connect anything to a Unix one either.
+        let mut protocol = [0; 32];
+        let _ = rustix::fs::getxattr(
+            caller.link_to(caller.int(0)),
+            "system.sockprotoname",
+            &mut protocol,
+        );
+        return match protocol.starts_with(b"UNIX") {
+            true => Err(refuse(caller, Act::Listen, "a Unix socket", Remedy::NoSandbox)),
+            false if session.network_is_open() => Ok(Reply::Resume),
+            false => Err(refuse(caller, Act::Listen, "a port", Remedy::Network)),
+        };
     };
     if sockopt::socket_domain(&socket).map_err(errno)? != AddressFamily::UNIX {
-        return Err(session.refuse("to listen on a port", Remedy::Network));
+        return Err(refuse(caller, Act::Listen, "a port", Remedy::Network));
     }
     let bound: UnixAddr = socket::getsockname(socket.as_raw_fd())?;
     if bound.path().is_none() {
         let name = [b"@", bound.as_abstract().ok_or(Errno::EINVAL)?].concat();
         let name = Path::new(OsStr::from_bytes(&name));
         if !session.can_use_socket(name) {
-            let what = format!("to listen on {}", name.display());
-            return Err(session.refuse(what, Remedy::Socket(name.into())));
+            return Err(refuse(caller, Act::Listen, name.display(), Remedy::Socket(name.into())));
         }
     }
     rustix::net::listen(&socket, caller.int(1)).map(|()| Reply::Return(0)).map_err(errno)

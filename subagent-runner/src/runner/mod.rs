@@ -24,6 +24,7 @@ use spawner::Spawners;
 
 /// Makes the kernel's OOM killer prefer a script to the services that it checks.
 const OOM_SCORE_ADJUSTMENT: &str = "500";
+const OOM_SCORE_FILE: &str = "/proc/self/oom_score_adj";
 
 /// Serves the dispatcher on the socket that is stdin, until it closes. Call it before any thread
 /// exists.
@@ -37,7 +38,10 @@ pub fn serve_dispatcher() -> io::Result<()> {
     process::reset_signal_dispositions();
     process::hide_inherited_descriptors()?;
     setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
-    let _ = fs::write("/proc/self/oom_score_adj", OOM_SCORE_ADJUSTMENT);
+    // Inside another dispatcher's task it is set already, and to write it would be a refusal.
+    if fs::read_to_string(OOM_SCORE_FILE).is_ok_and(|score| score.trim() != OOM_SCORE_ADJUSTMENT) {
+        let _ = fs::write(OOM_SCORE_FILE, OOM_SCORE_ADJUSTMENT);
+    }
 
     let setup: Setup = link.receive(|| None)?;
     let slot = Path::new(&setup.slot);
@@ -66,7 +70,12 @@ fn serve(link: &mut Link, slot: &Path, descriptors: u64) -> io::Result<()> {
             Command::Stop(_) | Command::Release => continue,
         };
         let report = match spawners.start(*launch, link.take_fds(), tmpdir.path(), &mut servers) {
-            Ok(task) => Report::Ended(supervisor::supervise(task, link, &mut tmpdir, &mut servers)),
+            Ok(task) => Report::Ended(Box::new(supervisor::supervise(
+                task,
+                link,
+                &mut tmpdir,
+                &mut servers,
+            ))),
             Err(error) => Report::NotStarted(format!("{error:#}")),
         };
         link.send(&report)?;

@@ -12,13 +12,8 @@ const MOST_ENTRIES: usize = 20_000;
 /// File times come from a clock that lags by up to a scheduler tick.
 const CLOCK_SLACK: Duration = Duration::from_millis(20);
 
-/// The `RLIMIT_FSIZE` that enforces `max_file`.
-pub fn kernel_limit(max_file: u64) -> u64 {
-    max_file.saturating_add(1)
-}
-
 /// Whether a file under `roots` was stopped at the limit during the last `elapsed`.
-pub fn found_under(roots: &[OsString], max_file: u64, elapsed: Duration) -> bool {
+pub fn found_under(roots: &[OsString], size_limit: u64, elapsed: Duration) -> bool {
     let since = SystemTime::now() - elapsed - CLOCK_SLACK;
     let mut pending: Vec<PathBuf> = roots.iter().map(PathBuf::from).collect();
     let mut budget = MOST_ENTRIES;
@@ -29,7 +24,7 @@ pub fn found_under(roots: &[OsString], max_file: u64, elapsed: Duration) -> bool
             let entries = fs::read_dir(&path).into_iter().flatten().flatten();
             pending.extend(entries.take(budget).map(|entry| entry.path()));
             budget -= pending.len() - before;
-        } else if metadata.len() == kernel_limit(max_file)
+        } else if metadata.len() == size_limit
             && metadata.modified().is_ok_and(|modified| modified >= since)
         {
             return true;

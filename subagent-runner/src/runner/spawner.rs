@@ -8,7 +8,7 @@ use std::collections::hash_map::Entry;
 use std::ffi::{CString, OsString};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Instant;
 
@@ -16,11 +16,10 @@ use anyhow::{Context, Result, anyhow, bail};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::Pid;
 
-use super::oversize;
-use super::warm::{Key, Servers};
-use crate::broker::{Broker, Session, Watch};
+use super::warm::{self, Key, Servers};
+use crate::broker::{Broker, Service, Session};
 use crate::protocol::{Launch, Limits};
-use crate::sandbox::{self, Variant};
+use crate::sandbox::{self, PathRules, Variant};
 use crate::sys::process::{DeadMansSwitch, Rlimit};
 use crate::sys::vfork::{self, Exec, Step};
 
@@ -30,7 +29,8 @@ pub struct Started {
     pub at: Instant,
     pub limits: Limits,
     pub writable: Vec<OsString>,
-    pub watch: Option<Watch>,
+    /// `None` without a sandbox, or without a broker.
+    pub service: Option<Service>,
 }
 
 pub struct Spawners {
@@ -38,6 +38,8 @@ pub struct Spawners {
     /// Aimed from this thread, since the filter may refuse that to a spawner.
     switch: DeadMansSwitch,
     confined: HashMap<Variant, Spawner>,
+    /// Those of the last sandboxed task. They are long, so they are sent only when they change.
+    rules: Option<Arc<PathRules>>,
 }
 
 /// The caller's own limits, which no task exceeds.
@@ -61,7 +63,7 @@ struct Order {
 pub struct Spawner {
     orders: mpsc::Sender<Order>,
     results: mpsc::Receiver<Result<Pid>>,
-    broker: Option<Broker>,
+    broker: Option<Arc<Broker>>,
 }
 
 impl Spawners {
@@ -75,7 +77,12 @@ impl Spawners {
             file_bytes: getrlimit(Resource::RLIMIT_FSIZE)?.0,
             cpu_seconds: getrlimit(Resource::RLIMIT_CPU)?.0,
         };
-        Ok(Self { inherited, switch: DeadMansSwitch::new()?, confined: HashMap::new() })
+        Ok(Self {
+            inherited,
+            switch: DeadMansSwitch::new()?,
+            confined: HashMap::new(),
+            rules: None,
+        })
     }
 
     pub fn start(
@@ -86,16 +93,25 @@ impl Spawners {
         servers: &mut Servers,
     ) -> Result<Started> {
         let (limits, writable) = (launch.limits, std::mem::take(&mut launch.writable));
+        if let Some(rules) = launch.sandbox.as_mut().and_then(|sandbox| sandbox.rules.take()) {
+            self.rules = Some(Arc::new(rules));
+        }
         if fds.len() != 3 + usize::from(launch.sandbox.is_some()) {
             bail!("the runner is out of descriptors");
         }
-        let variant = launch.sandbox.as_ref().map(Variant::of);
+        let variant = launch.sandbox.as_ref().map(|sandbox| sandbox.variant);
+        let rules = self.rules.clone();
         let (descriptors, rlimits) = (self.inherited.descriptors, self.inherited.within(&limits));
         let spawner = variant.map(|variant| self.spawner_for(variant)).transpose()?;
-        let watch = spawner.and_then(|spawner| spawner.broker.as_ref()).zip(launch.sandbox.take());
-        let watch = watch.map(|(broker, confinement)| {
-            broker.watch(Session::new(confinement, tmpdir, &writable, limits.max_file))
-        });
+        let broker = spawner.and_then(|spawner| spawner.broker.as_ref());
+        let service = match (broker, launch.sandbox.take()) {
+            (Some(broker), Some(confinement)) => {
+                let filter = Arc::clone(broker.filter());
+                let rules = rules.context("the task came without its rules")?;
+                Some(broker.serve(Session::new(filter, rules, confinement, limits, tmpdir)))
+            }
+            _ => None,
+        };
         // Where signals are checked by group, a script must be unable to join the runner's.
         // Elsewhere a session is spared: the scheduler makes a group for each.
         let own_session = variant.is_some_and(|variant| !variant.landlock_confines_signals());
@@ -122,15 +138,27 @@ impl Spawners {
                 })
             };
             let key = Key::of(&launch, warmth, variant);
-            servers.run(key, (&launch, warmth), (&fds, &rlimits), start_server)
+            let task = warm::Task {
+                launch: &launch,
+                warmth,
+                fds: &fds,
+                rlimits: &rlimits,
+                service: service.as_ref(),
+            };
+            servers.run(key, &task, start_server)
         });
         let (at, Launch { program, args, env, cwd, .. }) = (Instant::now(), launch);
         let pid = match fork {
             Some(fork) => fork,
-            None => place(Order { program, args, env, cwd, fds, rlimits, own_session })?,
+            None => {
+                if let Some(service) = &service {
+                    service.tracer().begin();
+                }
+                place(Order { program, args, env, cwd, fds, rlimits, own_session })?
+            }
         };
         self.switch.aim(pid);
-        Ok(Started { pid, at, limits, writable, watch })
+        Ok(Started { pid, at, limits, writable, service })
     }
 
     pub fn spawner_for(&mut self, variant: Variant) -> Result<&Spawner> {
@@ -156,15 +184,15 @@ impl Spawner {
             }
         })?;
         // The broker starts from this thread, so that it does not inherit the filter.
-        let (brokering, listener) = confined.recv()??;
-        let broker = listener.map(|listener| Broker::start(listener, brokering)).transpose()?;
+        let (filter, listener) = confined.recv()??;
+        let broker = listener.map(|listener| Broker::start(listener, filter)).transpose()?;
         Ok(Self { orders, results, broker })
     }
 }
 
 impl Inherited {
     fn within(&self, limits: &Limits) -> Vec<Rlimit> {
-        let file_bytes = oversize::kernel_limit(limits.max_file).min(self.file_bytes);
+        let file_bytes = limits.file_size_limit().min(self.file_bytes);
         let mut rlimits = vec![self.descriptors, (Resource::RLIMIT_FSIZE, file_bytes, file_bytes)];
         if let Some(cpu_time) = limits.cpu_time {
             // Only a backstop: it counts each process alone, in whole seconds.

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::{Signal, raise};
 use nix::unistd::Pid;
 
 use super::lifecycle::{Action, Event, Lifecycle};
@@ -10,17 +11,22 @@ use super::meter::{self, Meter};
 use super::oversize;
 use super::spawner::Started;
 use super::warm::Servers;
+use crate::broker::{Service, Tracer};
 use crate::protocol::{Command, Ending, Exit, Limit, Report, Stop};
 use crate::sys::process::{Reaped, Wait, reap_any};
 use crate::tmpdir::TmpDir;
 use crate::tree;
+use crate::watch::Findings;
 
 /// How long a process may take to die of SIGKILL before its runner is given up.
 const KILL_PATIENCE: Duration = Duration::from_secs(3);
+/// Tracees can stop as fast as they are let go, and the deadline must still be checked.
+const MAX_WAITS_IN_A_ROW: usize = 256;
 
 struct Supervisor<'a> {
     link: &'a mut Link,
     servers: &'a mut Servers,
+    service: Option<Service>,
     first: Pid,
     started: Instant,
     /// How and when the first process ended.
@@ -39,6 +45,7 @@ pub fn supervise(
     let mut supervisor = Supervisor {
         link,
         servers,
+        service: task.service,
         first: task.pid,
         started: task.at,
         exit: None,
@@ -46,17 +53,24 @@ pub fn supervise(
         meter: Meter::new(task.limits),
         next_poll: if task.limits.need_metering() { meter::INTERVAL } else { Duration::MAX },
     };
-    let all_dead = supervisor.watch() || supervisor.kill_the_rest();
-    let Supervisor { exit, lifecycle, meter, .. } = supervisor;
+    let nothing_is_left = supervisor.watch();
+    let ended_by_itself = supervisor.lifecycle.stop().is_none();
+    let killed =
+        if !nothing_is_left && ended_by_itself { tree::task_process_names() } else { Vec::new() };
+    let all_dead = nothing_is_left || supervisor.kill_the_rest();
+    let Supervisor { service, exit, lifecycle, meter, .. } = supervisor;
 
-    let (refusals, broker_idle) = task.watch.map_or((Vec::new(), true), |watch| watch.finish());
+    let (findings, broker_idle) = service.map_or((Findings::default(), true), Service::finish);
     let (largest_file, as_new) = tmpdir.reset().unwrap_or((0, false));
-    let max_file = task.limits.max_file;
+    let size_limit = task.limits.file_size_limit();
     let file_too_large = || {
-        exit.is_some_and(|(exit, _)| exit == Exit::Signal(libc::SIGXFSZ))
-            || largest_file == oversize::kernel_limit(max_file)
+        // A shell whose last command died of a signal exits with 128 and that signal's number.
+        let deaths = [Exit::Signal(libc::SIGXFSZ), Exit::Code(128 + libc::SIGXFSZ)];
+        exit.is_some_and(|(exit, _)| deaths.contains(&exit))
+            || largest_file == size_limit
+            || findings.removed_oversized_file
             || task.limits.could_fill_a_file(task.at.elapsed())
-                && oversize::found_under(&task.writable, max_file, task.at.elapsed())
+                && oversize::found_under(&task.writable, size_limit, task.at.elapsed())
     };
     let passed = || meter.exceeded().or_else(|| file_too_large().then_some(Limit::MaxFile));
     Ending {
@@ -66,7 +80,8 @@ pub fn supervise(
         elapsed: exit.map_or_else(|| task.at.elapsed(), |(_, elapsed)| elapsed),
         cpu_time: meter.cpu_time(),
         peak_bytes: meter.peak_bytes(),
-        refusals,
+        findings,
+        killed,
         reusable: all_dead && broker_idle && as_new,
     }
 }
@@ -95,7 +110,9 @@ impl Supervisor<'_> {
                 _ => return Event::Abandoned,
             }
             let wake = self.lifecycle.deadline().min(self.next_poll);
-            self.link.wait(Some(wake.saturating_sub(self.started.elapsed())), self.servers.news());
+            let sleep = wake.saturating_sub(self.started.elapsed());
+            let until_tracer_is_due = self.tracer().and_then(Tracer::attend).unwrap_or(sleep);
+            self.link.wait(Some(sleep.min(until_tracer_is_due)), self.servers.news());
 
             let was_running = self.exit.is_none();
             if !self.reap() {
@@ -109,6 +126,9 @@ impl Supervisor<'_> {
                 return Event::Deadline;
             }
             if now >= self.next_poll {
+                if let Some(service) = &mut self.service {
+                    service.relieve_if_stuck();
+                }
                 match self.meter.poll() {
                     Ok(pause) => self.next_poll = self.started.elapsed() + pause,
                     Err(limit) => return Event::Stop(Stop::Limit(limit)),
@@ -120,8 +140,19 @@ impl Supervisor<'_> {
     /// Reaps the processes that have ended. Returns whether any of the task's is left.
     fn reap(&mut self) -> bool {
         self.servers.take_exit().into_iter().for_each(|reaped| self.count(reaped));
-        loop {
-            match reap_any() {
+        for _ in 0..MAX_WAITS_IN_A_ROW {
+            let waited = reap_any();
+            if let Some(tracer) = self.tracer() {
+                match waited {
+                    Wait::Stopped(thread, stop) => tracer.on_stop(thread, stop),
+                    Wait::TraceeEnded(pid) | Wait::Reaped(Reaped { pid, .. }) => {
+                        tracer.on_exit(pid)
+                    }
+                    Wait::StillRunning | Wait::NoChildren => {}
+                }
+            }
+            match waited {
+                Wait::Stopped(..) | Wait::TraceeEnded(_) => {}
                 Wait::Reaped(reaped) if self.servers.forget(reaped.pid) => {}
                 Wait::Reaped(reaped) => self.count(reaped),
                 Wait::StillRunning if self.servers.is_empty() => return true,
@@ -132,6 +163,13 @@ impl Supervisor<'_> {
                 Wait::NoChildren => return false,
             }
         }
+        // The signal that announced the rest has been read, so raise it again.
+        let _ = raise(Signal::SIGCHLD);
+        true
+    }
+
+    fn tracer(&self) -> Option<&Tracer> {
+        self.service.as_ref().map(Service::tracer)
     }
 
     fn count(&mut self, Reaped { pid, exit, cpu_time, peak_bytes }: Reaped) {

@@ -25,6 +25,7 @@ use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 use rustix::net::{RecvFlags, recv};
 
+use crate::broker::Service;
 use crate::protocol::{Launch, Warmth};
 use crate::sandbox::Variant;
 use crate::sys::process::{self, Reaped, Rlimit};
@@ -57,6 +58,16 @@ impl Key {
             sandbox: variant.map(|variant| (variant, warmth.rules)),
         }
     }
+}
+
+/// A task that is to be handed to a fork.
+pub struct Task<'a> {
+    pub launch: &'a Launch,
+    pub warmth: &'a Warmth,
+    /// Its stdin, stdout, stderr and any ruleset.
+    pub fds: &'a [OwnedFd],
+    pub rlimits: &'a [Rlimit],
+    pub service: Option<&'a Service>,
 }
 
 enum Record {
@@ -93,8 +104,7 @@ impl Servers {
     pub fn run(
         &mut self,
         key: Key,
-        (launch, warmth): (&Launch, &Warmth),
-        (fds, rlimits): (&[OwnedFd], &[Rlimit]),
+        task: &Task<'_>,
         start: impl FnOnce(&Key, OwnedFd) -> Result<Pid>,
     ) -> Option<Pid> {
         let (has_room, is_repeat) =
@@ -113,8 +123,8 @@ impl Servers {
                 return None;
             }
         };
-        server.lifetime = warmth.lifetime;
-        let Ok(fork) = server.hand_over(launch, warmth, fds, rlimits) else {
+        server.lifetime = task.warmth.lifetime;
+        let Ok(fork) = server.hand_over(task) else {
             let failures = self.seen.iter_mut().filter(|(key, _)| *key == server.key);
             failures.for_each(|(_, is_worthwhile)| *is_worthwhile = server.has_served);
             return None;
@@ -206,15 +216,15 @@ impl Server {
         Record::decode(bytes, self.pid)
     }
 
-    fn hand_over(
-        &mut self,
-        launch: &Launch,
-        warmth: &Warmth,
-        fds: &[OwnedFd],
-        rlimits: &[Rlimit],
-    ) -> Result<Pid> {
+    fn hand_over(&mut self, task: &Task<'_>) -> Result<Pid> {
+        let Task { launch, warmth, fds, rlimits, service } = task;
         let Record::Ready(fork) = self.next_record()? else { bail!("no fork is waiting") };
         ensure!(Process::read(fork).is_some_and(|fork| fork.parent == self.pid), "not its fork");
+        if let Some(service) = service {
+            // A cold start reports this for every task. A server would for its first one only.
+            ensure!(!service.has_refused_anything(), "the sandbox refused start-up code something");
+            service.tracer().begin();
+        }
         rlimits.iter().try_for_each(|&limit| process::set_limit_of(fork, limit))?;
         let fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
         Outgoing::raw(request(launch, warmth)?, &fds).send(self.socket.as_fd())?;

@@ -1,5 +1,6 @@
 //! The paths that one task may read and write, and the Landlock ruleset that says so.
 
+use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
@@ -16,21 +17,28 @@ use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, open, openat2, readlink}
 use nix::sys::stat::{Mode, fstat};
 
 use super::policy::Base;
+use super::rules::{Inode, PathRules, Right};
 use crate::tmpdir;
 
-const STANDARD_DEVICES: [&str; 5] =
-    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+/// A task starts without a controlling terminal, so `/dev/tty` can only lead to one that it made.
+const STANDARD_DEVICES: [&str; 6] =
+    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 
 /// Later ABIs add controls on UDP and Unix sockets, which the filter has on every kernel.
 const NEWEST_ABI_USED: u8 = 6;
 
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
+/// Whether every task may read and write the device at this canonical path.
+pub fn is_standard_device(path: &Path) -> bool {
+    STANDARD_DEVICES.iter().any(|device| path.as_os_str() == *device)
+}
+
 /// A path, and the inode that it named when it was looked up.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Anchor {
     path: PathBuf,
-    inode: (u64, u64),
+    inode: Inode,
 }
 
 impl Anchor {
@@ -46,6 +54,15 @@ pub struct Rules {
     pub fd: OwnedFd,
     /// Equal for rulesets with the same rights on the same inodes, which a domain keeps from reuse.
     pub digest: u64,
+    /// The same rules, for telling what they refuse.
+    pub paths: Arc<PathRules>,
+}
+
+impl Rules {
+    /// A second handle on the same rules.
+    pub fn try_clone(&self) -> std::io::Result<Self> {
+        Ok(Self { fd: self.fd.try_clone()?, digest: self.digest, paths: Arc::clone(&self.paths) })
+    }
 }
 
 /// What a task may read and write. Tasks with equal `Access` can share a ruleset.
@@ -54,11 +71,16 @@ pub struct Access {
     pub(super) base: Arc<Base>,
     pub(super) read: Vec<Anchor>,
     pub(super) write: Vec<Anchor>,
+    /// The paths of `allow_read`, even where the base covers them.
+    pub(super) granted_reads: Vec<PathBuf>,
 }
 
 impl PartialEq for Access {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.base, &other.base) && self.read == other.read && self.write == other.write
+        Arc::ptr_eq(&self.base, &other.base)
+            && self.read == other.read
+            && self.write == other.write
+            && self.granted_reads == other.granted_reads
     }
 }
 
@@ -73,12 +95,17 @@ impl Access {
         self.base.covers(path)
             || self.also_readable().any(|root| path.starts_with(root))
             || self.can_write(path)
+            || path.is_file() && self.base.kind.includes(path, &self.base.hidden)
     }
 
     /// Whether the task may write at a canonical path outside its slot.
     pub fn can_write(&self, path: &Path) -> bool {
-        self.write.iter().any(|root| path.starts_with(&root.path))
-            || STANDARD_DEVICES.iter().any(|device| path == Path::new(device))
+        self.write.iter().any(|root| path.starts_with(&root.path)) || is_standard_device(path)
+    }
+
+    /// Whether a hint must not propose all of this directory in place of some files in it.
+    pub fn is_too_wide_to_propose(&self, directory: &Path) -> bool {
+        self.base.hidden.is_too_wide_to_propose(directory)
     }
 
     /// Builds the ruleset for a task that runs in `slot` and imports helpers from `library`.
@@ -108,23 +135,37 @@ impl Access {
         let readable = readable.chain(self.also_readable()).chain([slot, library]);
         let writable = self.write.iter().map(|anchor| &*anchor.path);
         let writable = writable.chain(STANDARD_DEVICES.map(Path::new)).chain([&*tmpdir]);
-        let read = BitFlags::from(AccessFs::ReadFile);
-        let write = handled & !(AccessFs::MakeChar | AccessFs::MakeBlock);
+        let readable = readable.map(|path| (path, Right::Read));
+        let writable = writable.map(|path| (path, Right::Write));
         let mut digest = 0u64;
-        for (path, rights) in readable.map(|p| (p, read)).chain(writable.map(|p| (p, write))) {
-            match pin(path) {
-                // The crate leaves out the rights that only a directory can have.
-                Ok(fd) => {
-                    let rule = fstat(&fd).map(|of| (of.st_dev, of.st_ino, rights.bits()))?;
-                    digest = digest.wrapping_add(HASHER.hash_one(rule));
-                    ruleset = ruleset.add_rule(PathBeneath::new(fd, rights))?;
-                }
+        let mut by_path = HashMap::new();
+        // A path that is in both lists ends up as writable, because that list comes last.
+        for (path, right) in readable.chain(writable) {
+            let file = match pin(path) {
+                Ok(file) => file,
                 Err(errno @ (Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM)) => Err(errno)?,
                 // It has gone, or the caller cannot reach it either.
-                Err(_) => {}
-            }
+                Err(_) => continue,
+            };
+            // The crate leaves out the rights that only a directory can have.
+            let rights = match right {
+                Right::Read => BitFlags::from(AccessFs::ReadFile),
+                Right::Write => handled & !(AccessFs::MakeChar | AccessFs::MakeBlock),
+            };
+            let inode = fstat(&file).map(|of| (of.st_dev, of.st_ino))?;
+            digest = digest.wrapping_add(HASHER.hash_one((inode, rights.bits())));
+            by_path.insert(path.into(), (inode, right));
+            ruleset = ruleset.add_rule(PathBeneath::new(file, rights))?;
         }
-        Ok(Rules { fd: Option::from(ruleset).context("the kernel has no Landlock")?, digest })
+        let paths = Arc::new(PathRules {
+            by_path,
+            base: self.base.kind,
+            hidden: self.base.hidden.clone(),
+            also_readable: self.also_readable().map(Into::into).collect(),
+            granted_reads: self.granted_reads.iter().map(Into::into).collect(),
+        });
+        let fd = Option::from(ruleset).context("the kernel has no Landlock")?;
+        Ok(Rules { fd, digest, paths })
     }
 }
 

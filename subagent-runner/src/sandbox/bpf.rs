@@ -21,8 +21,27 @@ const ARGUMENTS: u32 = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Allow,
+    /// The call fails, and nobody is told. That is right only if it would fail outside the sandbox
+    /// too, or if programs take the error as an old kernel's and do the same thing another way.
     Fail(Errno),
+    /// The broker fails the call, and records it as refused.
+    Refuse(Errno, Cure),
+    /// The broker decides.
     Notify,
+}
+
+/// The grant that allows a call which the filter refuses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cure {
+    Network,
+    NoSandbox,
+}
+
+impl Action {
+    /// Whether the call waits for the broker.
+    pub fn is_trapped(self) -> bool {
+        matches!(self, Self::Refuse(..) | Self::Notify)
+    }
 }
 
 /// `word & mask == value`, for one 32-bit half of an argument.
@@ -64,6 +83,16 @@ impl Rule {
         self
     }
 
+    /// What the compiled rule does with a call that has these arguments.
+    pub fn action(&self, args: &[u64; 6]) -> Action {
+        let holds = |test: &Test| {
+            let argument = args[(test.offset - ARGUMENTS) as usize / 8];
+            (argument >> (test.offset % 8 * 8)) as u32 & test.mask == test.value
+        };
+        let mut cases = self.cases.iter();
+        cases.find(|(tests, _)| tests.iter().all(holds)).map_or(self.otherwise, |case| case.1)
+    }
+
     fn compile(&self) -> Vec<sock_filter> {
         let mut code = Vec::new();
         for (tests, action) in &self.cases {
@@ -80,10 +109,14 @@ impl Rule {
     }
 }
 
-/// A call without a rule gets ENOSYS, as on an older kernel, so programs fall back. That includes
-/// x32 calls, whose numbers have a high bit set, and those of other architectures.
-pub fn compile(architecture: u32, rules: &BTreeMap<u32, Rule>) -> Vec<sock_filter> {
-    let unknown = Rule::new(Action::Fail(Errno::ENOSYS));
+/// `unlisted` is for a call without a rule. That includes x32 calls, whose numbers have a high bit
+/// set, and the calls of other architectures.
+pub fn compile(
+    architecture: u32,
+    rules: &BTreeMap<u32, Rule>,
+    unlisted: Action,
+) -> Vec<sock_filter> {
+    let unknown = Rule::new(unlisted);
     let mut code = vec![
         step(LOAD, ARCHITECTURE),
         branch(IF_EQUAL, architecture, 1, 0),
@@ -116,7 +149,7 @@ fn finish(action: Action) -> sock_filter {
     let verdict = match action {
         Action::Allow => libc::SECCOMP_RET_ALLOW,
         Action::Fail(errno) => libc::SECCOMP_RET_ERRNO | errno as u32,
-        Action::Notify => libc::SECCOMP_RET_USER_NOTIF,
+        Action::Refuse(..) | Action::Notify => libc::SECCOMP_RET_USER_NOTIF,
     };
     step(RETURN, verdict)
 }

@@ -1,12 +1,16 @@
 //! The places whose contents a task cannot read by default.
 
+use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{User, getuid};
+use serde::{Deserialize, Serialize};
 
 use super::is_within;
+use super::rules::{Inode, inode_at};
 
 /// Each dispatcher keeps its tasks' `TMPDIR`s in one directory whose name starts with this.
 pub const SCRATCH_PREFIX: &str = ".dispatcher-scratch-";
@@ -19,30 +23,39 @@ pub const DEFAULT_TEMP_ROOT: &str = "/var/tmp";
 const SECRET_STORES: &str = "agenix agenix.d cloud-init containerd containers credentials \
     credstore credstore.encrypted docker host keys secrets secrets.d user vault";
 
+/// Directories under `/var` that hold copies of the password files, crontabs and mail.
+const PRIVATE_SPOOLS: &str = "backups mail spool/at spool/clientmqueue spool/cron spool/exim \
+    spool/exim4 spool/mail spool/mqueue spool/mqueue-client spool/postfix";
+
 /// System accounts have one of these as a home, and nothing private in it.
 const NOT_HOMES: [&str; 6] = ["/", "/bin", "/sbin", "/usr/bin", "/usr/sbin", "/proc"];
 
 /// How firmly a place is hidden, weakest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Cover {
     /// Homes and `/dev`: a working directory or a script inside one is readable.
     Private,
-    /// `/etc` and secret stores: only a grant opens them.
+    /// `/etc`, secret stores and spools: only a grant opens them.
     Secret,
     /// The dispatcher's own files: only a grant that names them opens them.
     Own,
 }
 
+/// The hidden places of this machine. All paths are canonical.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hidden {
-    places: Vec<(PathBuf, Cover)>,
-    temp_roots: Vec<PathBuf>,
-    /// `/home`, resolved.
-    all_homes: PathBuf,
+    places: Vec<(OsString, Cover)>,
+    temp_roots: Vec<OsString>,
+    /// The directories that hold everybody's homes, such as `/home`.
+    home_roots: Vec<OsString>,
 }
 
 impl Hidden {
     pub fn new(temp_root: &Path, own: &[PathBuf]) -> Self {
-        let mut homes = vec![PathBuf::from("/root"), PathBuf::from("/home")];
+        let mut home_roots = vec![resolve(Path::new("/home"))];
+        home_roots.extend(windows_home_roots());
+
+        let mut homes = vec![PathBuf::from("/root")];
         homes.extend(User::from_uid(getuid()).ok().flatten().map(|user| user.dir));
         homes.extend(std::env::var_os("HOME").map(PathBuf::from).filter(|home| home.is_absolute()));
         let in_home = fs::read_dir("/home").into_iter().flatten().flatten();
@@ -50,7 +63,7 @@ impl Hidden {
         homes.extend(in_home.filter(is_link).map(|entry| entry.path()));
 
         let mut places = vec![("/dev".into(), Cover::Private), ("/etc".into(), Cover::Secret)];
-        let homes = homes.iter().map(|home| resolve(home));
+        let homes = homes.iter().map(|home| resolve(home)).chain(home_roots.clone());
         let homes = homes.filter(|home| !NOT_HOMES.iter().any(|other| home == Path::new(other)));
         places.extend(homes.map(|home| (home, Cover::Private)));
         let mut runs = vec![PathBuf::from("/run"), resolve(Path::new("/var/run"))];
@@ -59,39 +72,51 @@ impl Hidden {
             let stores = SECRET_STORES.split_whitespace();
             places.extend(stores.map(|store| (run.join(store), Cover::Secret)));
         }
+        let spools = PRIVATE_SPOOLS.split_whitespace().map(|name| Path::new("/var").join(name));
+        places.extend(spools.flat_map(fs::canonicalize).map(|spool| (spool, Cover::Secret)));
         places.extend(own.iter().map(|path| (resolve(path), Cover::Own)));
 
-        let mut temp_roots = vec![temp_root.to_owned()];
+        let mut temp_roots = vec![temp_root.into()];
         // Inside another dispatcher's task, that task's scratch directory is our whole world.
         if !temp_root.iter().any(is_scratch_name) {
-            temp_roots.push(resolve(Path::new(DEFAULT_TEMP_ROOT)));
+            temp_roots.push(resolve(Path::new(DEFAULT_TEMP_ROOT)).into());
         }
-        Self { places, temp_roots, all_homes: resolve(Path::new("/home")) }
+        Self {
+            places: places.into_iter().map(|(place, cover)| (place.into(), cover)).collect(),
+            temp_roots,
+            home_roots: home_roots.into_iter().map(OsString::from).collect(),
+        }
+    }
+
+    /// Whether `path` is in some dispatcher's scratch directory.
+    pub fn is_scratch(&self, path: &Path) -> bool {
+        let mut below_roots = self.temp_roots.iter().flat_map(|root| path.strip_prefix(root));
+        below_roots.any(|rest| rest.iter().next().is_some_and(is_scratch_name))
     }
 
     /// The firmest cover over `path`.
     pub fn cover(&self, path: &Path) -> Option<Cover> {
-        let mut below_roots = self.temp_roots.iter().flat_map(|root| path.strip_prefix(root));
-        if below_roots.any(|rest| rest.iter().next().is_some_and(is_scratch_name)) {
+        if self.is_scratch(path) {
             return Some(Cover::Own);
         }
         self.places
             .iter()
-            .filter(|(place, _)| is_within(path, place))
+            .filter(|(place, _)| is_within(path, place.as_ref()))
             .map(|&(_, cover)| cover)
             .max()
     }
 
     /// Whether `path` is the top of a place that is hidden at least as firmly as `least`.
     pub fn is_place(&self, path: &Path, least: Cover) -> bool {
-        let in_temp_root = || self.temp_roots.iter().any(|root| path.parent() == Some(root));
+        let in_temp_root =
+            || self.temp_roots.iter().any(|root| path.parent() == Some(root.as_ref()));
         self.at_least(least).any(|place| place.as_os_str() == path.as_os_str())
             || path.file_name().is_some_and(is_scratch_name) && in_temp_root()
     }
 
     /// Whether such a place is, or may come to be, somewhere below `directory`.
     pub fn lies_below(&self, directory: &Path, least: Cover) -> bool {
-        self.temp_roots.iter().any(|root| is_within(root, directory))
+        self.temp_roots.iter().any(|root| is_within(root.as_ref(), directory))
             || self.at_least(least).any(|place| is_within(place, directory) && place != directory)
     }
 
@@ -99,12 +124,37 @@ impl Hidden {
     pub fn is_too_wide(&self, path: &Path) -> bool {
         self.is_place(path, Cover::Private)
             || path == Path::new("/dev/shm")
-            || path.parent().is_none_or(|parent| parent == self.all_homes)
+            || path.parent().is_none_or(|parent| self.home_roots.iter().any(|root| root == parent))
+    }
+
+    /// Whether a hint must not propose all of this directory in place of some files in it.
+    pub fn is_too_wide_to_propose(&self, directory: &Path) -> bool {
+        self.is_too_wide(directory)
+            || directory == Path::new("/etc")
+            || self.lies_below(directory, Cover::Private)
+    }
+
+    /// The inodes of the hidden places, and of the directories above them.
+    pub fn inodes(&self) -> HashSet<Inode> {
+        let places = self.places.iter().map(|(place, _)| place).chain(&self.temp_roots);
+        let paths: HashSet<&Path> = places.flat_map(|place| Path::new(place).ancestors()).collect();
+        paths.into_iter().filter_map(inode_at).collect()
     }
 
     fn at_least(&self, least: Cover) -> impl Iterator<Item = &Path> {
-        self.places.iter().filter(move |(_, cover)| *cover >= least).map(|(place, _)| &**place)
+        self.places
+            .iter()
+            .filter(move |(_, cover)| *cover >= least)
+            .map(|(place, _)| place.as_ref())
     }
+}
+
+/// Under WSL, each Windows drive is mounted by its letter, as `/mnt/c`. Other entries of `/mnt` are
+/// not looked into, since one may be a network mount that does not answer.
+fn windows_home_roots() -> impl Iterator<Item = PathBuf> {
+    let mounts = fs::read_dir("/mnt").into_iter().flatten().flatten();
+    let drives = mounts.filter(|mount| matches!(mount.file_name().as_bytes(), [b'a'..=b'z']));
+    drives.flat_map(|drive| drive.path().join("Users").canonicalize())
 }
 
 fn is_scratch_name(name: &std::ffi::OsStr) -> bool {

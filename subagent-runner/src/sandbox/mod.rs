@@ -8,43 +8,48 @@
 
 mod access;
 mod bpf;
-mod etc;
+pub(crate) mod capabilities;
 mod filter;
 mod hidden;
 mod network;
 mod policy;
+mod public;
 mod refusal;
+mod rules;
 mod support;
-mod syscall_table;
 mod witness;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
+pub(crate) use access::is_standard_device;
 pub use access::{Access, Rules};
 use anyhow::{Context, Result};
-pub use etc::HeadStart;
+pub(crate) use bpf::{Action, Cure};
+pub(crate) use filter::Filter;
 pub use filter::Variant;
 pub use hidden::{DEFAULT_TEMP_ROOT, SCRATCH_PREFIX};
 pub use network::{Destination, Host, Network};
 use nix::errno::Errno;
 pub use policy::{Grants, Policy, ReadBase};
-pub use refusal::{Refusal, Remedy};
-use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
-pub use support::{Brokering, landlock_abi, probe_brokering};
+pub use public::HeadStart;
+pub use refusal::{Act, Refusal, Remedy};
+pub use rules::{PathRules, Right};
+pub use support::{Brokering, can_trace, landlock_abi, probe_brokering};
 
 use crate::sys;
 
-/// Gives up the calling thread's privileges and puts it under the filter, for good. Returns how
-/// much can be brokered here, and the listener if anything can.
-pub(crate) fn confine_thread(variant: Variant) -> Result<(Brokering, Option<OwnedFd>)> {
+/// Gives up the calling thread's privileges and puts it under the filter, for good. Returns the
+/// filter, and its listener if this machine allows a broker.
+pub(crate) fn confine_thread(variant: Variant) -> Result<(Filter, Option<OwnedFd>)> {
+    let held = capabilities::held().context("reading capabilities")?;
     // Without this, `execve` would hand root its capabilities back.
     nix::sys::prctl::set_no_new_privs().context("no_new_privs")?;
-    keep_only(CapabilitySet::DAC_READ_SEARCH).context("dropping capabilities")?;
+    capabilities::keep_only(capabilities::KEPT_BY_TASKS).context("dropping capabilities")?;
     let install = |brokering| {
-        let program = filter::program(variant, brokering, &filter::NATIVE);
-        let listener = sys::install_filter(&program, brokering != Brokering::None)?;
-        Ok((brokering, listener))
+        let filter = Filter::new(variant, brokering, held);
+        let listener = sys::install_filter(&filter.program(), brokering != Brokering::None)?;
+        Ok((filter, listener))
     };
     match install(Brokering::allowed_by_ptrace_rules()) {
         // A chain of filters has room for one listener, and an outer sandbox has taken it.
@@ -61,26 +66,15 @@ pub fn become_helper(ruleset: Option<OwnedFd>) -> Result<()> {
     sys::drop_inherited_descriptors()?;
     if let Some(ruleset) = ruleset {
         nix::sys::prctl::set_no_new_privs()?;
-        keep_only(CapabilitySet::DAC_READ_SEARCH)?;
+        capabilities::keep_only(capabilities::KEPT_BY_TASKS)?;
         sys::enter_domain(ruleset.as_fd())?;
     }
     Ok(())
 }
 
 /// `Path::starts_with` for canonical paths, which need no parsing. Every task asks it many times.
-fn is_within(path: &Path, directory: &Path) -> bool {
+pub(crate) fn is_within(path: &Path, directory: &Path) -> bool {
     let [path, directory] = [path, directory].map(|path| path.as_os_str().as_encoded_bytes());
     path.strip_prefix(directory)
         .is_some_and(|rest| matches!(rest, [] | [b'/', ..]) || directory == b"/")
-}
-
-/// Drops the calling thread's capabilities, except those of `kept` that it has.
-pub(crate) fn keep_only(kept: CapabilitySet) -> rustix::io::Result<()> {
-    let held = capabilities(None)?;
-    let reduced = CapabilitySets {
-        effective: held.effective & kept,
-        permitted: held.permitted & kept,
-        inheritable: held.inheritable & kept,
-    };
-    set_capabilities(None, reduced)
 }

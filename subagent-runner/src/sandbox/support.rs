@@ -43,8 +43,14 @@ impl Brokering {
 
 /// Installs the real filter on a throwaway thread, to see what a runner would get.
 pub fn probe_brokering(landlock_abi: u8) -> Result<Brokering> {
-    let variant = Variant { landlock_abi, open_network: false };
+    let variant = Variant { landlock_abi, open_network: false, watches_files: false };
     let probe = std::thread::Builder::new().spawn(move || super::confine_thread(variant))?;
-    let (brokering, _) = probe.join().map_err(|_| anyhow!("the probe panicked"))??;
-    Ok(brokering)
+    let (filter, _) = probe.join().map_err(|_| anyhow!("the probe panicked"))??;
+    Ok(filter.brokering)
+}
+
+/// Whether a runner may trace its task, which it does to keep signals from failing trapped calls.
+pub fn can_trace() -> bool {
+    // No process has this id. A machine that forbids tracing says so before it looks.
+    sys::trace::seize(nix::unistd::Pid::from_raw(i32::MAX)) == Err(Errno::ESRCH)
 }

@@ -4,6 +4,8 @@ mod alone;
 pub(crate) mod notify;
 pub(crate) mod process;
 pub(crate) mod socket;
+pub(crate) mod status;
+pub(crate) mod trace;
 pub(crate) mod vfork;
 
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::resource::Resource;
+use nix::sys::resource::{Resource, UsageWho, getrusage};
 use nix::sys::signal::Signal;
 use nix::unistd::{Pid, pipe2};
 
+use super::trace::Stop;
 use crate::protocol::Exit;
 
 /// A resource, its soft limit and its hard limit.
@@ -26,6 +27,10 @@ pub struct Reaped {
 /// What `wait4` had to say.
 pub enum Wait {
     Reaped(Reaped),
+    /// A traced thread has stopped.
+    Stopped(Pid, Stop),
+    /// A traced thread has ended, and is left for its own parent to reap.
+    TraceeEnded(Pid),
     StillRunning,
     NoChildren,
 }
@@ -46,8 +51,32 @@ pub fn set_limit_of(process: Pid, (resource, soft, hard): Rlimit) -> nix::Result
     Errno::result(result).map(drop)
 }
 
-/// Reaps one child that has ended, without blocking.
+/// The hard limit on a resource, which is given by its number.
+pub fn hard_limit_of(process: Pid, resource: u32) -> nix::Result<u64> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: there is no new limit, and the old one is written to a live value.
+    let result =
+        unsafe { libc::prlimit(process.as_raw(), resource as _, std::ptr::null(), &mut limit) };
+    Errno::result(result).map(|_| limit.rlim_max)
+}
+
+/// `kill` for one process, with any signal. `nix` lacks the real-time ones.
+pub fn send_signal(process: Pid, number: i32) -> nix::Result<()> {
+    if process.as_raw() <= 0 {
+        return Err(Errno::EINVAL);
+    }
+    // SAFETY: the call takes integers only.
+    Errno::result(unsafe { libc::kill(process.as_raw(), number) }).map(drop)
+}
+
+/// Reaps one child that has ended, or hears of one traced thread, without blocking.
 pub fn reap_any() -> Wait {
+    // `wait4` reports a tracee's end just as it does a child's. Only a child adds to these totals.
+    let totals = || {
+        let usage = getrusage(UsageWho::RUSAGE_CHILDREN).ok()?;
+        Some((usage.user_time(), usage.system_time(), usage.voluntary_context_switches()))
+    };
+    let totals_before = totals();
     let mut status = 0;
     let mut usage = libc::rusage::default();
     // SAFETY: both pointers are to live values of the types that the call fills in.
@@ -58,8 +87,8 @@ pub fn reap_any() -> Wait {
     match pid {
         -1 => Wait::NoChildren,
         0 => Wait::StillRunning,
-        // A stop is reported only for a child that made itself our tracee.
-        _ if libc::WIFSTOPPED(status) => Wait::StillRunning,
+        _ if libc::WIFSTOPPED(status) => Wait::Stopped(Pid::from_raw(pid), Stop::of(status)),
+        _ if totals() == totals_before => Wait::TraceeEnded(Pid::from_raw(pid)),
         _ => Wait::Reaped(Reaped {
             pid: Pid::from_raw(pid),
             exit: exit_of(status),

@@ -3,6 +3,7 @@
 //! So the kernel decides every path by the rules that bind the script, through links and `..`
 //! too. A thread would not do: its `/proc/self` would be the dispatcher's.
 
+mod failures;
 mod read;
 mod search;
 mod worker;
@@ -16,12 +17,14 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
+use subagent_runner::sandbox::PathRules;
+use subagent_runner::watch::RefusalLog;
 
 pub use worker::{NAME, serve};
 
 use super::{Answer, Caller, ToolError};
-use crate::Json;
 use crate::pool::Channel;
+use crate::{Json, lock};
 
 /// How long a worker may take to finish a write before it is left to end by itself.
 const STOP_PATIENCE: Duration = Duration::from_secs(3);
@@ -30,7 +33,8 @@ const STOP_PATIENCE: Duration = Duration::from_secs(3);
 #[derive(Serialize, Deserialize)]
 struct Setup {
     cwd: std::ffi::OsString,
-    confined: bool,
+    /// A copy of the ruleset's rules, if the task is sandboxed.
+    rules: Option<PathRules>,
     limits: subagent_runner::protocol::Limits,
 }
 
@@ -52,13 +56,16 @@ pub async fn call(caller: &Caller<'_>, tool: &str, params: &Json) -> Answer {
         worker.channel.send(&(tool, params.as_str()), &[]).await?;
         worker
             .channel
-            .receive::<Result<String, ToolError>>()
+            .receive::<(Result<String, ToolError>, RefusalLog)>()
             .await
             .inspect(|_| worker.is_busy = false)
     };
     match asking.await {
-        Ok(answer) => Json::from_compact(answer?.into_bytes())
-            .ok_or_else(|| ToolError::new("failed", "bad reply")),
+        Ok((answer, refusals)) => {
+            lock(&caller.refusals).append(refusals);
+            Json::from_compact(answer?.into_bytes())
+                .ok_or_else(|| ToolError::new("failed", "bad reply"))
+        }
         Err(why) => {
             *worker = None;
             Err(ToolError::new(
@@ -76,12 +83,12 @@ impl Worker {
         let plan = caller.plan;
         let setup = Setup {
             cwd: plan.cwd.clone().into(),
-            confined: plan.sandbox.is_some(),
+            rules: caller.rules.as_ref().map(|rules| PathRules::clone(&rules.paths)),
             limits: plan.task.limits(),
         };
         worker
             .channel
-            .send(&setup, &Vec::from_iter(caller.ruleset.as_ref().map(AsFd::as_fd)))
+            .send(&setup, &Vec::from_iter(caller.rules.as_ref().map(|rules| rules.fd.as_fd())))
             .await?;
         Ok(worker)
     }

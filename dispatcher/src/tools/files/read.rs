@@ -5,8 +5,10 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 use serde_json::json;
+use subagent_runner::sandbox::Right;
 
-use super::worker::{explain, open};
+use super::failures::Failures;
+use super::worker::open;
 use crate::Json;
 use crate::tools::{Answer, MOST_MESSAGE_BYTES};
 
@@ -19,8 +21,9 @@ pub struct Params {
     limit: Option<u64>,
 }
 
-pub fn read_file(params: &Params) -> Answer {
-    let content = lines(params).map_err(|error| explain(&error, &params.path, false))?;
+pub fn read_file(params: &Params, failures: &mut Failures<'_>) -> Answer {
+    let content =
+        lines(params).map_err(|error| failures.explain(&error, &params.path, Right::Read))?;
     Ok(Json::of(&json!({ "content": content })))
 }
 

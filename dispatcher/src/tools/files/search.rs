@@ -11,8 +11,10 @@ use grep_searcher::{SearcherBuilder, sinks};
 use ignore::WalkBuilder;
 use ignore::overrides::OverrideBuilder;
 use serde::{Deserialize, Serialize};
+use subagent_runner::sandbox::Right;
 
-use super::worker::{explain, open};
+use super::failures::Failures;
+use super::worker::open;
 use crate::Json;
 use crate::tools::{Answer, ToolError};
 
@@ -47,9 +49,9 @@ struct Match {
     text: String,
 }
 
-pub fn search(params: &Params) -> Answer {
+pub fn search(params: &Params, failures: &mut Failures<'_>) -> Answer {
     let root = params.path.as_deref().unwrap_or(Path::new("."));
-    root.metadata().map_err(|error| explain(&error, root, false))?;
+    root.metadata().map_err(|error| failures.explain(&error, root, Right::Read))?;
     let matcher = RegexMatcherBuilder::new()
         .multi_line(true)
         .crlf(true)
@@ -105,9 +107,7 @@ pub fn search(params: &Params) -> Answer {
             Ok(()) if found.truncated => return Ok(Json::of(&found)),
             Ok(()) => searched += 1,
             Err(error) => {
-                first_failure.get_or_insert_with(|| {
-                    explain(&error, if root.is_dir() { root } else { &path }, false)
-                });
+                first_failure.get_or_insert(failures.explain(&error, &path, Right::Read));
                 if found.unreadable.len() < MOST_UNREADABLE {
                     found.unreadable.push(path.to_string_lossy().into_owned());
                 }

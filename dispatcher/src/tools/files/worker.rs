@@ -1,6 +1,6 @@
 //! The process that carries out one task's file calls.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
@@ -13,9 +13,10 @@ use nix::sys::signal::{SigSet, Signal};
 use serde::de::DeserializeOwned;
 use subagent_runner::wire::{Inbox, Outgoing};
 
+use super::failures::Failures;
 use super::{Setup, read, search, write};
-use crate::tools::{Answer, ToolError, parse};
-use crate::{Json, denial};
+use crate::Json;
+use crate::tools::{Answer, parse};
 
 /// The `argv[0]` that tells the binary to be this process.
 pub const NAME: &str = "subagent-files";
@@ -31,12 +32,14 @@ pub fn serve() -> Result<()> {
         let _ = setrlimit(Resource::RLIMIT_CPU, seconds, seconds);
     }
     let ruleset = inbox.take_fds().pop();
-    let ruleset = setup.confined.then(|| ruleset.context("no ruleset")).transpose()?;
+    let ruleset = setup.rules.as_ref().map(|_| ruleset.context("no ruleset")).transpose()?;
     subagent_runner::sandbox::become_helper(ruleset)?;
     loop {
         let (tool, params): (String, String) = receive(&mut inbox)?;
-        let answer = answer(&tool, &params.parse()?, setup.limits.max_file);
-        Outgoing::new(&answer.as_ref().map(Json::as_str), &[])?.send(io::stdin().as_fd())?;
+        let mut failures = Failures::new(setup.rules.as_ref());
+        let answer = answer(&tool, &params.parse()?, setup.limits.max_file, &mut failures);
+        let reply = (answer.as_ref().map(Json::as_str), failures.refusals);
+        Outgoing::new(&reply, &[])?.send(io::stdin().as_fd())?;
     }
 }
 
@@ -49,12 +52,14 @@ fn receive<T: DeserializeOwned>(inbox: &mut Inbox) -> io::Result<T> {
     }
 }
 
-fn answer(tool: &str, params: &Json, max_file: u64) -> Answer {
+fn answer(tool: &str, params: &Json, max_file: u64, failures: &mut Failures<'_>) -> Answer {
     match tool {
-        "read_file" => read::read_file(&parse(tool, params)?),
-        "search" => search::search(&parse(tool, params)?),
-        "write_file" => uninterrupted(|| write::write_file(&parse(tool, params)?, max_file)),
-        _ => uninterrupted(|| write::edit_file(&parse(tool, params)?, max_file)),
+        "read_file" => read::read_file(&parse(tool, params)?, failures),
+        "search" => search::search(&parse(tool, params)?, failures),
+        "write_file" => {
+            uninterrupted(|| write::write_file(&parse(tool, params)?, max_file, failures))
+        }
+        _ => uninterrupted(|| write::edit_file(&parse(tool, params)?, max_file, failures)),
     }
 }
 
@@ -67,33 +72,14 @@ fn uninterrupted(work: impl FnOnce() -> Answer) -> Answer {
     answer
 }
 
-/// Opens a regular file, and never waits for a FIFO.
+/// Opens a regular file. Even a brief opening of a named pipe would disturb its other end.
 pub fn open(path: &Path, to_write: bool) -> io::Result<File> {
+    let check = |metadata: Metadata| match metadata.is_file() {
+        true => Ok(()),
+        false => Err(io::Error::new(ErrorKind::InvalidInput, "not a regular file")),
+    };
+    check(path.metadata()?)?;
     let flags = OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
     let file = File::options().read(true).write(to_write).custom_flags(flags.bits()).open(path)?;
-    if file.metadata()?.is_file() {
-        Ok(file)
-    } else {
-        Err(io::Error::new(ErrorKind::InvalidInput, "not a regular file"))
-    }
-}
-
-pub fn explain(error: &io::Error, path: &Path, writing: bool) -> ToolError {
-    let code = match error.kind() {
-        ErrorKind::PermissionDenied => {
-            let place =
-                path.ancestors().chain([Path::new(".")]).find_map(|at| at.canonicalize().ok());
-            let verb = if writing { "write" } else { "read" };
-            let flag =
-                denial::path_flag(&format!("--allow-{verb}"), place.as_deref().unwrap_or(path));
-            return ToolError::denied(format!("to {verb} {}", path.display()), flag);
-        }
-        ErrorKind::NotFound => "not_found",
-        ErrorKind::InvalidInput | ErrorKind::InvalidData | ErrorKind::IsADirectory => {
-            "invalid_params"
-        }
-        ErrorKind::FileTooLarge => "too_large",
-        _ => "failed",
-    };
-    ToolError::new(code, format!("{}: {error}", path.display()))
+    check(file.metadata()?).map(|()| file)
 }

@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::json;
+use subagent_runner::sandbox::Right;
 
-use super::worker::{explain, open};
+use super::failures::Failures;
+use super::worker::open;
 use crate::Json;
 use crate::text::MOST_INPUT_BYTES;
 use crate::tools::Answer;
@@ -28,14 +30,14 @@ pub struct EditParams {
     new: String,
 }
 
-pub fn write_file(params: &WriteParams, max_file: u64) -> Answer {
+pub fn write_file(params: &WriteParams, max_file: u64, failures: &mut Failures<'_>) -> Answer {
     replace(&params.path, params.content.as_bytes(), max_file)
-        .map_err(|error| explain(&error, &params.path, true))
+        .map_err(|error| failures.explain(&error, &params.path, Right::Write))
 }
 
-pub fn edit_file(params: &EditParams, max_file: u64) -> Answer {
+pub fn edit_file(params: &EditParams, max_file: u64, failures: &mut Failures<'_>) -> Answer {
     let edited = edited(params).and_then(|content| replace(&params.path, &content, max_file));
-    edited.map_err(|error| explain(&error, &params.path, true))
+    edited.map_err(|error| failures.explain(&error, &params.path, Right::Write))
 }
 
 fn edited(EditParams { path, old, new }: &EditParams) -> io::Result<Vec<u8>> {

@@ -1,0 +1,72 @@
+//! Pseudo-terminals, as `script`, `expect` and Python's `pty` make them.
+//!
+//! A rule for `/dev/pts` would open every terminal of the user's. So the broker makes each
+//! pseudo-terminal itself, and opens the other end of those only.
+
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use nix::errno::Errno;
+use nix::fcntl::{self, OFlag};
+use nix::sys::stat::Mode;
+
+use super::caller::Pinned;
+use super::open::Opening;
+use super::{Answer, errno};
+use crate::lock;
+
+/// The machine has a few thousand for all its users.
+const MAX_TERMINALS: usize = 64;
+/// The device that makes a new pseudo-terminal each time that it is opened; see pts(4).
+const MULTIPLEXER: u64 = libc::makedev(5, 2);
+
+/// The terminal ends of the pseudo-terminals that one task has made, by path.
+#[derive(Default)]
+pub struct Terminals(Mutex<Vec<(PathBuf, Pinned)>>);
+
+impl Terminals {
+    /// Whether `path` is one of them. A number is given out again once its terminal has closed.
+    pub fn contains(&self, path: &Path) -> bool {
+        self.with(path, |_| ()).is_some()
+    }
+
+    fn with<T>(&self, path: &Path, work: impl FnOnce(&Pinned) -> T) -> Option<T> {
+        let terminals = lock(&self.0);
+        let found = terminals.iter().find(|(known, terminal)| known == path && is_open(terminal));
+        found.map(|(_, terminal)| work(terminal))
+    }
+}
+
+/// The kernel removes a terminal's name when the other end is closed.
+fn is_open(terminal: &Pinned) -> bool {
+    terminal.metadata().is_ok_and(|metadata| metadata.nlink() > 0)
+}
+
+/// `None` if the file is no pseudo-terminal of the task's.
+pub fn open(opening: &Opening<'_>) -> Option<Answer> {
+    if !opening.metadata.file_type().is_char_device() {
+        return None;
+    }
+    if opening.metadata.rdev() == MULTIPLEXER {
+        return Some(create(opening));
+    }
+    opening.caller.session.terminals.with(opening.file, |terminal| opening.hand_over(terminal))
+}
+
+fn create(opening: &Opening<'_>) -> Answer {
+    let mut terminals = lock(&opening.caller.session.terminals.0);
+    terminals.retain(|(_, terminal)| is_open(terminal));
+    if terminals.len() >= MAX_TERMINALS {
+        return Err(Errno::ENOSPC);
+    }
+    let kept = OFlag::from_bits_truncate(opening.flags) & (OFlag::O_ACCMODE | OFlag::O_NONBLOCK);
+    let master =
+        fcntl::open("/dev/ptmx", kept | OFlag::O_CLOEXEC | OFlag::O_NOCTTY, Mode::empty())?;
+    let name = rustix::pty::ptsname(&master, Vec::new()).map_err(errno)?;
+    let path = PathBuf::from(name.to_string_lossy().into_owned());
+    let terminal = Pinned::at(&path)?;
+    terminals.push((path, terminal));
+    opening.caller.return_descriptor(master.as_fd(), opening.flags & libc::O_CLOEXEC != 0)
+}

@@ -1,0 +1,35 @@
+//! Which of root's capabilities a task keeps.
+
+use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
+
+/// A task of root's keeps these, so that it gets root's answers about files of other users.
+///
+/// They only lift the checks of modes and owners. Landlock and the broker still decide which files
+/// the task may touch at all. Locked memory counts toward the task's memory limit.
+pub const KEPT_BY_TASKS: CapabilitySet = CapabilitySet::CHOWN
+    .union(CapabilitySet::DAC_OVERRIDE)
+    .union(CapabilitySet::DAC_READ_SEARCH)
+    .union(CapabilitySet::FOWNER)
+    .union(CapabilitySet::FSETID)
+    .union(CapabilitySet::IPC_LOCK);
+
+/// The broker acts with the task's own rights, and must also be able to look at any process.
+pub const KEPT_BY_BROKER: CapabilitySet =
+    KEPT_BY_TASKS.union(CapabilitySet::KILL).union(CapabilitySet::SYS_PTRACE);
+
+/// The calling thread's capabilities. In a runner's main thread, they are what a task would have
+/// without the sandbox.
+pub fn held() -> rustix::io::Result<CapabilitySet> {
+    Ok(capabilities(None)?.effective)
+}
+
+/// Drops the calling thread's capabilities, except those of `kept` that it has.
+pub fn keep_only(kept: CapabilitySet) -> rustix::io::Result<()> {
+    let held = capabilities(None)?;
+    let reduced = CapabilitySets {
+        effective: held.effective & kept,
+        permitted: held.permitted & kept,
+        inheritable: held.inheritable & kept,
+    };
+    set_capabilities(None, reduced)
+}

@@ -1,0 +1,113 @@
+use libc::{AF_UNIX, SOCK_DGRAM, SOCK_RAW, SOCK_STREAM};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+const ARCHITECTURES: [Architecture; 2] = [
+    Architecture {
+        audit_id: AUDIT_X86_64,
+        number_of: |name| name.parse::<syscalls::x86_64::Sysno>().ok().map(|c| c.id() as u32),
+    },
+    Architecture {
+        audit_id: AUDIT_AARCH64,
+        number_of: |name| name.parse::<syscalls::aarch64::Sysno>().ok().map(|c| c.id() as u32),
+    },
+];
+
+pub fn assert_is_a_system_call(name: &str) {
+    assert!(ARCHITECTURES.iter().any(|arch| (arch.number_of)(name).is_some()), "{name}");
+}
+
+fn every_filter() -> Vec<Filter> {
+    let mut all = Vec::new();
+    for architecture in ARCHITECTURES {
+        for landlock_abi in [1, 3, 5, 6] {
+            for choices in 0..8 {
+                let [open_network, watches_files, is_root] =
+                    [1, 2, 4].map(|bit| choices & bit != 0);
+                let variant = Variant { landlock_abi, open_network, watches_files };
+                let held = if is_root { CapabilitySet::all() } else { CapabilitySet::empty() };
+                for brokering in [Brokering::Full, Brokering::WithoutSockets, Brokering::None] {
+                    all.push(Filter::for_architecture(architecture, variant, brokering, held));
+                }
+            }
+        }
+    }
+    all
+}
+
+#[test]
+fn no_variant_on_any_architecture_leaves_a_way_out() {
+    for filter in every_filter() {
+        let Filter { architecture: arch, variant, brokering, .. } = filter;
+        let program = filter.program();
+        let call = |name, args: &[u64]| {
+            bpf::evaluate(&program, arch.audit_id, (arch.number_of)(name).unwrap(), args)
+        };
+        for name in ["read", "write", "fstat", "mmap", "clone", "sendto", "rt_sigreturn"] {
+            assert_eq!(call(name, &[]), Allow, "{name}");
+        }
+        let unix = AF_UNIX as u64;
+        for (name, args) in [
+            ("io_uring_setup", &[][..]),
+            ("clone3", &[]),
+            ("fchmodat", &[]),
+            ("setxattr", &[]),
+            ("mount", &[]),
+            ("shmget", &[]),
+            ("shmctl", &[]),
+            ("clone", &[libc::CLONE_NEWUSER as u64]),
+            ("clone", &[libc::CLONE_NEWNS as u64]),
+            ("ioctl", &[0, 1 << 32 | 0x5412]),
+            ("ioctl", &[0, 0x800C_6613]),
+            ("prlimit64", &[1, 0, 1 << 32]),
+            ("socket", &[unix, SOCK_RAW as u64]),
+            ("socketpair", &[unix, SOCK_DGRAM as u64]),
+        ] {
+            assert_ne!(call(name, args), Allow, "{name} {variant:?} {brokering:?}");
+        }
+        let reaches_unix_sockets =
+            call("connect", &[]) == Allow && call("socket", &[unix, SOCK_STREAM as u64]) == Allow;
+        assert!(!reaches_unix_sockets);
+        for level in [17, 136] {
+            assert_eq!(call("setsockopt", &[3, level, 1]) == Allow, variant.open_network);
+        }
+        let has_broker = brokering != Brokering::None;
+        assert_eq!(call("kill", &[1, 9]) == Allow, variant.landlock_abi >= 6 && !has_broker);
+        for name in ["openat", "execve", "unlinkat", "statx"] {
+            assert_eq!(call(name, &[]) == Notify, variant.watches_files && has_broker, "{name}");
+        }
+
+        let (x32_read, i386) = (0x4000_0000, 0x4000_0003);
+        let unlisted = if has_broker { Notify } else { Fail(ENOSYS) };
+        assert_eq!(bpf::evaluate(&program, arch.audit_id, x32_read, &[]), unlisted);
+        assert_eq!(bpf::evaluate(&program, i386, 3, &[]), unlisted);
+    }
+}
+
+#[test]
+fn without_a_broker_no_call_waits_for_one() {
+    for filter in every_filter().iter().filter(|filter| filter.brokering == Brokering::None) {
+        let notifies = |step: &libc::sock_filter| step.k == libc::SECCOMP_RET_USER_NOTIF;
+        assert!(!filter.program().iter().any(notifies), "{:?}", filter.variant);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn the_broker_reads_the_filter_as_the_kernel_does(
+        args in prop::array::uniform6(prop_oneof![0..20u64, any::<u64>()]),
+    ) {
+        let variant = Variant { landlock_abi: 1, open_network: false, watches_files: true };
+        let filter = Filter::new(variant, Brokering::Full, CapabilitySet::all());
+        let program = filter.program();
+        for number in 0..500 {
+            let ours = filter.action(number, &args);
+            let kernels = bpf::evaluate(&program, NATIVE.audit_id, number as u32, &args);
+            prop_assert_eq!(if ours.is_trapped() { Notify } else { ours }, kernels);
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Finding the files that everybody may read, in a tree that also holds private ones.
+//!
+//! Modes do not keep root out of a private file, nor a user out of their own. So in `/etc` and
+//! its kin, a task gets rules for the public files only.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{Access, AtFlags, CWD, FileType, Mode, OFlags, RawDir, accessat, openat, statat};
+use rustix::io::Errno;
+use rustix::process::geteuid;
+
+use super::witness::Witness;
+
+pub const ETC: &str = "/etc";
+
+/// How many entries of one package, such as `/opt/app`, are examined before it is given up.
+const MAX_PACKAGE_ENTRIES: usize = 500;
+/// The same for the directories that hold its programs.
+const MAX_PROGRAM_ENTRIES: usize = 2000;
+
+/// The public part of a tree.
+#[derive(Default)]
+pub struct Survey {
+    /// The fewest files and directories that cover the world-readable part.
+    pub public: Vec<PathBuf>,
+    /// Directories with something private below them, which are therefore covered piecemeal.
+    pub mixed: Vec<Witness>,
+    /// The links directly in `/etc`, such as a `resolv.conf` that leads into `/run`.
+    links: Vec<PathBuf>,
+}
+
+/// A survey of `/etc` that runs beside the rest of a dispatcher's start, of which it is the longest
+/// part.
+pub struct HeadStart(Option<JoinHandle<Survey>>, Instant);
+
+impl HeadStart {
+    /// A server's first task may come much later.
+    const FRESH: Duration = Duration::from_millis(50);
+
+    /// Starts it on a thread of its own.
+    pub fn begin() -> Self {
+        Self(thread::Builder::new().spawn(Survey::of_etc).ok(), Instant::now())
+    }
+
+    pub(super) fn finish(self) -> Option<Survey> {
+        self.0.filter(|_| self.1.elapsed() < Self::FRESH)?.join().ok()
+    }
+}
+
+impl Survey {
+    pub fn of_etc() -> Self {
+        let mut walk = Walk { found: Self::default(), entries_left: usize::MAX };
+        let reads_nothing_private = walk.visit(CWD, ETC.as_ref(), &mut ETC.into());
+        // Every rule is copied at each start. An ordinary user, whom modes keep out, mostly needs one.
+        if reads_nothing_private && !geteuid().is_root() {
+            walk.found.public = vec![ETC.into()];
+        }
+        walk.found
+    }
+
+    /// Surveys a directory of packages, such as `/opt`, which can hold millions of files.
+    ///
+    /// Of a package that is too large, only the programs get rules, because the broker cannot
+    /// execute a file for a task. It opens the package's other public files on demand.
+    pub fn of_packages(directory: &Path) -> Self {
+        let mut all = Self { mixed: vec![Witness::of(directory)], ..Self::default() };
+        for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+            let package = entry.path();
+            let parts = match Self::of_small_tree(&package, MAX_PACKAGE_ENTRIES) {
+                Some(whole) => vec![whole],
+                None => ["bin", "sbin"]
+                    .iter()
+                    .filter_map(|name| {
+                        Self::of_small_tree(&package.join(name), MAX_PROGRAM_ENTRIES)
+                    })
+                    .collect(),
+            };
+            for part in parts {
+                all.public.extend(part.public);
+                all.mixed.extend(part.mixed);
+            }
+        }
+        all
+    }
+
+    /// `None` if the tree has more entries than `limit`.
+    fn of_small_tree(top: &Path, limit: usize) -> Option<Self> {
+        let mut walk = Walk { found: Self::default(), entries_left: limit };
+        // A link is followed before rules apply, so only its target's place matters.
+        if !top.is_symlink() {
+            walk.add(CWD, top.as_os_str(), &mut top.to_owned());
+        }
+        (walk.entries_left > 0).then_some(walk.found)
+    }
+
+    /// The public files to which the links directly in `/etc` lead.
+    pub fn linked_files(&self) -> impl Iterator<Item = PathBuf> {
+        let targets = self.links.iter().flat_map(|link| link.canonicalize());
+        targets
+            .filter(|target| target.metadata().is_ok_and(|of| of.is_file() && is_public(of.mode())))
+    }
+}
+
+/// Whether everybody may read the file at a canonical path, and reach it.
+pub fn is_public_file(path: &Path) -> bool {
+    path.ancestors().all(|place| place.symlink_metadata().is_ok_and(|of| is_public(of.mode())))
+}
+
+fn is_directory(mode: u32) -> bool {
+    FileType::from_raw_mode(mode) == FileType::Directory
+}
+
+fn is_public(mode: u32) -> bool {
+    let needed = if is_directory(mode) { 0o005 } else { 0o004 };
+    mode & needed == needed
+}
+
+struct Walk {
+    found: Survey,
+    entries_left: usize,
+}
+
+impl Walk {
+    /// Adds the public entries of the directory `name` in `parent`, which is at `path`, and returns
+    /// whether we can read no others. It spares the system calls that `std::fs` would add.
+    fn visit(&mut self, parent: BorrowedFd<'_>, name: &OsStr, path: &mut PathBuf) -> bool {
+        let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let Ok(directory) = openat(parent, name, flags, Mode::empty()) else { return false };
+        let mut buffer = [MaybeUninit::uninit(); 8 << 10];
+        let mut entries = RawDir::new(&directory, &mut buffer);
+        let is_etc = path == Path::new(ETC);
+        let mut all_public = true;
+        while let Some(entry) = entries.next() {
+            let Ok(entry) = entry else { return false };
+            if self.entries_left == 0 {
+                return false;
+            }
+            let name = OsStr::from_bytes(entry.file_name().to_bytes());
+            if entry.file_type() == FileType::Symlink {
+                if is_etc {
+                    self.found.links.push(path.join(name));
+                }
+            } else if name != "." && name != ".." {
+                self.entries_left -= 1;
+                path.push(name);
+                all_public &= self.add(directory.as_fd(), name, path);
+                path.pop();
+            }
+        }
+        if !all_public || is_etc {
+            self.found.mixed.push(Witness::of(path));
+        }
+        all_public
+    }
+
+    /// Returns whether we can read only what is public of this entry.
+    fn add(&mut self, directory: BorrowedFd<'_>, name: &OsStr, path: &mut PathBuf) -> bool {
+        let Ok(stat) = statat(directory, name, AtFlags::SYMLINK_NOFOLLOW) else { return false };
+        let mode = stat.st_mode;
+        if !is_public(mode) {
+            let needed = if is_directory(mode) { Access::EXEC_OK } else { Access::READ_OK };
+            // Without EACCESS, the check would leave out a capability that the task keeps.
+            return accessat(directory, name, needed, AtFlags::EACCESS) == Err(Errno::ACCESS);
+        }
+        let before = self.found.public.len();
+        if is_directory(mode) && !self.visit(directory, name, path) {
+            return false;
+        }
+        // A rule for mere links would cover nothing.
+        let has_files = !is_directory(mode) || self.found.public.len() > before;
+        self.found.public.truncate(before);
+        if has_files {
+            self.found.public.push(path.clone());
+        }
+        true
+    }
+}

@@ -1,0 +1,96 @@
+//! A copy of a task's Landlock rules that can be asked questions, as the kernel's cannot.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::hidden::{Cover, Hidden};
+use super::{ReadBase, Remedy, is_within};
+
+/// What a rule allows. Writing implies reading.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Right {
+    /// Reading or executing a file.
+    Read,
+    /// Changing a file, or the entries of a directory.
+    Write,
+}
+
+/// A device and an inode number. A rule binds to these, and not to the path that led to them.
+pub(super) type Inode = (u64, u64);
+
+/// The rules of one task, and the grants that they were made from. All paths are canonical.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PathRules {
+    pub(super) by_path: HashMap<OsString, (Inode, Right)>,
+    pub(super) base: ReadBase,
+    pub(super) hidden: Hidden,
+    /// What the task may read beyond the base, whether it asked for that or not.
+    pub(super) also_readable: Vec<OsString>,
+    /// The paths of `allow_read`.
+    pub(super) granted_reads: Vec<OsString>,
+}
+
+impl PathRules {
+    /// Whether Landlock gives this right at `path`. As the kernel does, it looks for a rule on the
+    /// file and then on each directory above it.
+    pub fn allows(&self, path: &Path, right: Right) -> bool {
+        let is_rule_at_its_own_path = |place: &Path| {
+            let rule = self.by_path.get(place.as_os_str());
+            rule.is_some_and(|&(inode, given)| given >= right && inode_at(place) == Some(inode))
+        };
+        // A rule also holds where its inode has another path: after a rename, or in a bind mount.
+        let is_rule_from_elsewhere = |place: &Path| {
+            let found = inode_at(place);
+            self.by_path.values().any(|&(inode, given)| given >= right && found == Some(inode))
+        };
+        path.ancestors().any(is_rule_at_its_own_path)
+            || path.ancestors().any(is_rule_from_elsewhere)
+    }
+
+    /// Whether the task's grants cover the file that is at `path` now.
+    ///
+    /// Landlock can refuse such a file, because the file was made or replaced after the rules
+    /// were, or because it lies in a tree that was too large to check for private files.
+    pub fn grants(&self, path: &Path, right: Right) -> bool {
+        let is_writable = |place: &Path| {
+            self.by_path.get(place.as_os_str()).is_some_and(|&(_, given)| given == Right::Write)
+        };
+        if path.ancestors().any(is_writable) {
+            return true;
+        }
+        let mut readable = self.also_readable.iter().chain(&self.granted_reads);
+        right == Right::Read
+            && self.hidden.cover(path) != Some(Cover::Own)
+            && (readable.any(|root| is_within(path, root.as_ref()))
+                || self.base.includes(path, &self.hidden))
+    }
+
+    /// Whether `path` is under one of the task's explicit grants, or in its `TMPDIR`.
+    pub fn names(&self, path: &Path) -> bool {
+        self.granted_reads.iter().any(|root| is_within(path, root.as_ref()))
+            || self.grants(path, Right::Write)
+    }
+
+    pub(crate) fn is_too_wide_to_propose(&self, directory: &Path) -> bool {
+        self.hidden.is_too_wide_to_propose(directory)
+    }
+
+    /// The grant that gives this right at `path` on the next run.
+    pub fn remedy(&self, path: &Path, right: Right) -> Remedy {
+        // The next run has other process ids and another scratch directory.
+        let lasts = crate::tree::split_proc_path(path).is_none() && !self.hidden.is_scratch(path);
+        match right {
+            _ if !lasts => Remedy::NoSandbox,
+            Right::Read => Remedy::Read(path.into()),
+            Right::Write => Remedy::Write(path.into()),
+        }
+    }
+}
+
+pub(super) fn inode_at(path: &Path) -> Option<Inode> {
+    path.symlink_metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
+}

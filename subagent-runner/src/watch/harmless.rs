@@ -1,0 +1,125 @@
+//! The few things that programs try in passing, and do as well without. They stay refused, and are
+//! not reported.
+//!
+//! A probe is harmless only from the program that is known to make it. `bash` may try `~/.bashrc`,
+//! but `grep alias ~/.bashrc` wants an answer.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use nix::unistd::Pid;
+
+use crate::tree;
+
+const SHELLS: &str = "ash bash busybox dash ksh ksh93 mksh sh zsh";
+const SHELL_START_UP_FILES: &str = ".bash_history .bash_login .bash_logout .bash_profile .bashrc \
+    .inputrc .kshrc .profile .zlogin .zlogout .zprofile .zshenv .zshrc";
+
+/// libc asks these before it falls back to files and DNS.
+const NAME_SERVICES: [&str; 7] = [
+    "/run/nscd",
+    "/var/run/nscd",
+    "/run/systemd/userdb",
+    "/run/systemd/resolve",
+    "/run/systemd/machine",
+    "/var/lib/sss/pipes",
+    "/run/samba/winbindd",
+];
+
+fn is_one_of(name: Option<&OsStr>, names: &str) -> bool {
+    name.is_some_and(|name| names.split_whitespace().any(|known| name == known))
+}
+
+fn runs_one_of(thread: Pid, programs: &str) -> bool {
+    tree::executable(thread).is_some_and(|program| is_one_of(program.file_name(), programs))
+}
+
+/// Whether a shell is opening a start-up file. `path` is as the shell wrote it.
+pub fn is_shell_start_up(thread: Pid, path: &Path) -> bool {
+    is_one_of(path.file_name(), SHELL_START_UP_FILES) && runs_one_of(thread, SHELLS)
+}
+
+/// Whether `path` is a directory for Python's bytecode, or bytecode in one, or a draft of that.
+pub fn is_bytecode_cache(path: &Path) -> bool {
+    let is_bytecode = |name: &OsStr| name.as_bytes().windows(4).any(|part| part == b".pyc");
+    path.ends_with("__pycache__")
+        || path.parent().is_some_and(|directory| directory.ends_with("__pycache__"))
+            && path.file_name().is_some_and(is_bytecode)
+}
+
+/// apt keeps a copy of its last plan for debugging, even when it only simulates, as for `check_apt`.
+pub fn is_log_of_apts_plan(thread: Pid, entry: &Path) -> bool {
+    entry == Path::new("/var/log/apt/eipp.log.xz") && runs_one_of(thread, "apt apt-get")
+}
+
+pub fn is_name_service(socket: &Path) -> bool {
+    NAME_SERVICES.iter().any(|service| socket.starts_with(service))
+}
+
+/// `mount` is setuid, and needs no privilege to list what is mounted.
+pub fn works_without_its_privileges(program: &Path) -> bool {
+    program.ends_with("mount")
+}
+
+/// Whether the thread opens the environment of the process `owner` without needing it.
+///
+/// `ps` opens it with every command line, and uses it only if asked to show it. systemd's tools
+/// look in that of process 1 for signs of a container, for which they have other tests too.
+pub fn opens_environment_in_passing(thread: Pid, owner: Pid) -> bool {
+    let Some(program) = tree::executable(thread) else { return false };
+    let name = program.file_name().unwrap_or_default().as_bytes();
+    if name == b"ps" {
+        let command = tree::read_proc(&format!("/proc/{thread}/cmdline")).unwrap_or_default();
+        let command = String::from_utf8_lossy(&command);
+        return !shows_environments(&Vec::from_iter(command.split('\0')));
+    }
+    owner.as_raw() == 1 && (name.starts_with(b"systemd") || name.ends_with(b"ctl"))
+}
+
+/// Whether a `ps` command has the BSD option `e`, or the column `environ`.
+fn shows_environments(words: &[&str]) -> bool {
+    let takes_a_value = |word: &str| match word.strip_prefix('-') {
+        Some(long) if long.starts_with('-') => !long.contains('=') && long != "-no-headers",
+        Some(options) => options.ends_with(['C', 'G', 'O', 'U', 'g', 'o', 'p', 'q', 's', 't', 'u']),
+        None => word.ends_with(['O', 'U', 'k', 'o']),
+    };
+    let has_option_e = |word: &str| word.contains('e') && word.chars().all(char::is_alphabetic);
+    words
+        .windows(2)
+        .any(|pair| pair[1].contains("environ") || has_option_e(pair[1]) && !takes_a_value(pair[0]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ps_needs_environments_only_when_it_shows_them() {
+        for (command, shows) in [
+            ("ps aux", false),
+            ("ps -ef", false),
+            ("ps -eo user,etime,args", false),
+            ("ps -o user -C apache", false),
+            ("ps axo user --sort etime", false),
+            ("ps auxe", true),
+            ("ps -p 7 eww", true),
+            ("ps --no-headers e", true),
+            ("ps -o pid,environ", true),
+        ] {
+            assert_eq!(shows_environments(&Vec::from_iter(command.split(' '))), shows, "{command}");
+        }
+    }
+
+    #[test]
+    fn only_bytecode_is_a_bytecode_cache() {
+        for (path, is_cache) in [
+            ("/a/__pycache__", true),
+            ("/a/__pycache__/m.cpython-311.pyc.1399", true),
+            ("/a/__pycache__/notes.txt", false),
+            ("/a/m.pyc", false),
+        ] {
+            assert_eq!(is_bytecode_cache(path.as_ref()), is_cache, "{path}");
+        }
+    }
+}

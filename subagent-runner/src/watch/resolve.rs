@@ -1,0 +1,192 @@
+//! Following a path as another thread would.
+//!
+//! The kernel cannot do this for the broker. `/dev/stdin`, `/dev/fd/63` and `/etc/mtab` all lead
+//! through `/proc/self`, which for the broker is the runner.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, Metadata};
+use std::io::ErrorKind;
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::Pid;
+
+use crate::tree::{descriptor_link, split_proc_path};
+
+/// The kernel gives up after this many links too; see path_resolution(7).
+const MAX_LINKS: usize = 40;
+
+/// Where a path leads.
+#[derive(Debug)]
+pub enum Place {
+    /// A file of any kind, by its canonical path.
+    File(PathBuf, Metadata),
+    /// A name that is free, in a directory that exists.
+    Missing(PathBuf),
+    /// The path follows a link of a process outside the task, such as `/proc/1/root/etc`.
+    BehindOtherProcess(PathBuf),
+    /// The lookup fails for everybody, or ends at a pipe or a socket, which has no place.
+    Nowhere,
+    /// The broker cannot tell.
+    Unknown,
+}
+
+/// The thread whose paths are being followed.
+#[derive(Clone, Copy)]
+pub struct Viewpoint {
+    pub thread: Pid,
+    /// Whether another process is in the same sandbox.
+    pub is_own: fn(Pid) -> bool,
+}
+
+/// What to do if the last part of a path is a symbolic link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LastLink {
+    Follow,
+    Keep,
+}
+
+impl Viewpoint {
+    /// The process that owns a path in `/proc`, if it is outside the sandbox, and the rest of the
+    /// path.
+    pub fn in_other_process(self, path: &Path) -> Option<(Pid, &Path)> {
+        split_proc_path(path).filter(|&(owner, _)| owner != self.thread && !(self.is_own)(owner))
+    }
+
+    /// Follows `path`. A relative one starts at the thread's descriptor `directory`.
+    pub fn resolve(self, directory: RawFd, path: &Path, last_link: LastLink) -> Place {
+        if path.is_absolute() {
+            return self.walk("/".into(), path, last_link);
+        }
+        match fs::read_link(descriptor_link(self.thread, directory)) {
+            Ok(start) if start.is_absolute() => match self.walk(start.clone(), path, last_link) {
+                // The thread can be in a directory to which its user could not walk.
+                Place::Nowhere if is_out_of_reach(&start) => Place::Unknown,
+                place => place,
+            },
+            Err(error) if error.kind() != ErrorKind::NotFound => Place::Unknown,
+            _ => Place::Nowhere,
+        }
+    }
+
+    fn walk(self, mut current: PathBuf, path: &Path, last_link: LastLink) -> Place {
+        let follows_last =
+            last_link == LastLink::Follow || path.as_os_str().as_bytes().ends_with(b"/");
+        // The next name is at the end.
+        let mut pending: Vec<OsString> = names_in_reverse(path).collect();
+        let mut links = 0;
+        while let Some(name) = pending.pop() {
+            if name == ".." {
+                current.pop();
+                continue;
+            }
+            let is_self =
+                current == Path::new("/proc") && (name == "self" || name == "thread-self");
+            current.push(if is_self { self.thread.to_string().into() } else { name });
+            let is_last = pending.is_empty();
+            let metadata = match current.symlink_metadata() {
+                Ok(metadata) => metadata,
+                Err(error) if error.kind() == ErrorKind::NotFound && is_last => {
+                    return Place::Missing(current);
+                }
+                Err(_) if current.as_os_str().len() >= libc::PATH_MAX as usize => {
+                    return Place::Unknown;
+                }
+                Err(_) => return Place::Nowhere,
+            };
+            if !metadata.is_symlink() || is_last && !follows_last {
+                if is_last {
+                    return Place::File(current, metadata);
+                }
+                continue;
+            }
+
+            if self.in_other_process(&current).is_some() {
+                current.extend(pending.iter().rev());
+                return Place::BehindOtherProcess(current);
+            }
+            links += 1;
+            let Ok(target) = fs::read_link(&current) else { return Place::Nowhere };
+            let is_pipe_or_socket = target.is_relative() && split_proc_path(&current).is_some();
+            if links > MAX_LINKS || is_pipe_or_socket {
+                return Place::Nowhere;
+            }
+            if target.is_absolute() {
+                current = "/".into();
+            } else {
+                current.pop();
+            }
+            pending.extend(names_in_reverse(&target));
+        }
+        // The path was empty, or ended in `..`.
+        current.symlink_metadata().map_or(Place::Nowhere, |metadata| Place::File(current, metadata))
+    }
+}
+
+fn names_in_reverse(path: &Path) -> impl Iterator<Item = OsString> {
+    let names = path.as_os_str().as_bytes().rsplit(|&byte| byte == b'/');
+    names.filter(|name| !matches!(*name, b"" | b".")).map(|name| OsStr::from_bytes(name).into())
+}
+
+fn is_out_of_reach(directory: &Path) -> bool {
+    directory.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsRawFd;
+    use std::os::unix::fs::symlink;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn ourselves() -> Viewpoint {
+        Viewpoint { thread: nix::unistd::gettid(), is_own: |_| false }
+    }
+
+    #[test]
+    fn a_link_of_another_process_is_not_followed() {
+        let path = PathBuf::from(format!("/proc/{}/root/etc/passwd", Pid::parent()));
+        let place = ourselves().resolve(libc::AT_FDCWD, &path, LastLink::Follow);
+        assert!(matches!(place, Place::BehindOtherProcess(found) if found == path));
+    }
+
+    #[test]
+    fn a_pipe_is_nowhere() {
+        let (reader, _writer) = std::io::pipe().unwrap();
+        let path = PathBuf::from(format!("/dev/fd/{}", reader.as_raw_fd()));
+        let place = ourselves().resolve(libc::AT_FDCWD, &path, LastLink::Follow);
+        assert!(matches!(place, Place::Nowhere));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_path_leads_where_the_kernel_says(
+            names in prop::collection::vec(
+                prop::sample::select(&["a", "a", "b", "..", ".", "up", "deep", "absolute", "loop", "gone"][..]),
+                1..6,
+            ),
+        ) {
+            let top = tempfile::tempdir().unwrap();
+            let root = top.path().canonicalize().unwrap();
+            fs::create_dir_all(root.join("a/b/a")).unwrap();
+            for directory in [root.clone(), root.join("a"), root.join("a/b")] {
+                symlink("..", directory.join("up")).unwrap();
+                symlink("a/b", directory.join("deep")).unwrap();
+                symlink(root.join("a"), directory.join("absolute")).unwrap();
+                symlink("loop", directory.join("loop")).unwrap();
+            }
+            let (directory, path) = (fs::File::open(&root).unwrap(), names.join("/"));
+            let found = match ourselves().resolve(directory.as_raw_fd(), path.as_ref(), LastLink::Follow) {
+                Place::File(path, _) => Some(path),
+                _ => None,
+            };
+            prop_assert_eq!(found, root.join(path).canonicalize().ok());
+        }
+    }
+}
