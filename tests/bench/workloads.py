@@ -15,6 +15,7 @@ import language_workloads as language
 import output_workloads as output
 import shell_workloads as shell
 import tool_workloads as tool
+import watch_workloads as watch
 from measure import Workload
 
 WORKLOADS: dict[str, Callable[[str, Path], Workload]] = {
@@ -28,6 +29,9 @@ WORKLOADS: dict[str, Callable[[str, Path], Workload]] = {
     "python": partial(language.python, []),
     "python-imports": partial(language.python, ["ssl", "urllib.request", "subprocess"]),
     "node": language.node,
+    "watch-line": watch.one_line,
+    "watch-check": watch.forking_check,
+    "watch-grep": watch.grep,
     "report": output.report,
     "flood-json": partial(output.flood, "JSON lines", output.JSON_LINES),
     "flood-text": partial(output.flood, "plain text", output.PLAIN_TEXT),
