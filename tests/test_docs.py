@@ -159,6 +159,12 @@ def logs(reader, text):
     assert shell(reader, text.replace("k3f9x2m7qa", log)).count("said") == 2
 
 
+def hidden_log(reader, text):
+    (reader.home / "logs").mkdir()
+    (reader.home / "logs/app.log").write_text("ERROR\n")
+    console(reader, text.replace("/srv/me", str(reader.home)))
+
+
 def reports(reader, text):
     shell(reader, f"dispatcher batch checks.toml >monday.jsonl\n{text}")
     assert all((reader.cwd / name).stat().st_size for name in ["checks.xml", "checks.prom"])
@@ -264,7 +270,7 @@ CHECKS = {
     "operations.md": {'"exit"': manifest, '"nagios"': manifest},
     "outcomes.md": {'"status"': outcomes},
     "reports.md": {"--output": reports},
-    "sandbox.md": {"allow_net": manifest},
+    "sandbox.md": {"allow_net": manifest, "2>/dev/null": hidden_log, "ignore_denied": manifest},
     "serve.md": {"jsonrpc": served},
     "state.md": {"dispatcher logs": logs, "--background": background},
     "tasks.md": {"[OPTIONS]": parsed_only, "timout": misspelt},
