@@ -139,12 +139,14 @@ pub fn judge(
             };
         }
     }
-    if let Some(warning) = findings.and_then(|findings| warning_if_unwatched(plan, findings)) {
+    outcome.hint = refused.hint(plan).map(|flags| mask.text(&flags)).or(outcome.hint);
+    // The flags for a denied task stand alone, so that they can be pasted.
+    if outcome.status != Status::Denied
+        && let Some(warning) = findings.and_then(|findings| warning_if_unwatched(plan, findings))
+    {
         let advice = outcome.hint.map(|advice| advice + "; ").unwrap_or_default();
         outcome.hint = Some(advice + warning);
     }
-    // Flags stand alone, so that they can be pasted.
-    outcome.hint = refused.hint(plan).map(|flags| mask.text(&flags)).or(outcome.hint);
     let (first_refused, more_refused) = refused.summary(MAX_LISTED);
     let as_line = |text: &String| mask.line(text, MAX_ENTRY_CHARS);
     outcome.refused = first_refused.iter().map(as_line).collect();

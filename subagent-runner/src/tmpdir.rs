@@ -21,13 +21,15 @@ pub(crate) struct TmpDir {
     path: PathBuf,
     dir: File,
     pristine: fs::Metadata,
+    /// The extended attributes that it was made with, such as an SELinux label.
+    pristine_attributes: Vec<(Vec<u8>, Vec<u8>)>,
 }
 
 impl TmpDir {
     pub fn open(slot: &Path) -> io::Result<Self> {
         let path = slot.join(NAME);
         let dir = open_directory(&path)?;
-        Ok(Self { pristine: dir.metadata()?, path, dir })
+        Ok(Self { pristine: dir.metadata()?, pristine_attributes: attributes_of(&dir), path, dir })
     }
 
     pub fn path(&self) -> &Path {
@@ -46,15 +48,34 @@ impl TmpDir {
             // Timestamps can be as coarse as a scheduler tick, which is longer than a task.
             && names_in(self.dir.as_fd())?.is_empty();
         if untouched {
-            return Ok((0, true));
+            return Ok((0, attributes_of(&self.dir) == self.pristine_attributes));
         }
         self.dir.set_permissions(fs::Permissions::from_mode(0o700))?;
         let largest = empty(self.dir.as_fd())?;
         let now = SystemTime::now();
         self.dir.set_times(FileTimes::new().set_accessed(now).set_modified(now))?;
         let before = std::mem::replace(&mut self.pristine, fs::symlink_metadata(&self.path)?);
-        Ok((largest, identity(&before) == identity(&self.pristine)))
+        let is_as_new = identity(&before) == identity(&self.pristine)
+            && attributes_of(&self.dir) == self.pristine_attributes;
+        Ok((largest, is_as_new))
     }
+}
+
+/// The names and values of a directory's extended attributes, which include its ACLs.
+fn attributes_of(directory: &File) -> Vec<(Vec<u8>, Vec<u8>)> {
+    let size = rustix::fs::flistxattr_query(directory).unwrap_or(0);
+    if size == 0 {
+        return Vec::new();
+    }
+    let mut names = vec![0; size];
+    let _ = rustix::fs::flistxattr(directory, &mut names[..]);
+    let with_value = |name: &[u8]| {
+        let size = rustix::fs::fgetxattr_query(directory, name).unwrap_or(0);
+        let mut value = vec![0; size];
+        let _ = rustix::fs::fgetxattr(directory, name, &mut value[..]);
+        (name.to_vec(), value)
+    };
+    names.split(|&byte| byte == 0).filter(|name| !name.is_empty()).map(with_value).collect()
 }
 
 /// Marks a scratch directory as in use for as long as the result is open.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness import REPOSITORY, parse
 from serve.support import Server
-from tools.support import CALLER, result_of
+from tools.support import CALLER, answers_of
 
 PEERS = Path(__file__).with_name("peers")
 NODE_MODULES = REPOSITORY / "target/node/node_modules"
@@ -103,7 +103,7 @@ class Client(Server):
 
     def calls(self, *wanted, **fields):
         """The answers that a script gets to these calls."""
-        return result_of(self.run(**calling(*wanted, **fields)))
+        return answers_of(self.run(**calling(*wanted, **fields)))
 
 
 def calling(*wanted, **fields):

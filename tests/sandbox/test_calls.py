@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from .box import result
+from .box import IS_ROOT, result
 
 LIBC = "import ctypes, os, socket; libc = ctypes.CDLL(None, use_errno=True)\n"
 # Python that works for any user without the sandbox, and what it is refused inside.
@@ -24,6 +24,7 @@ FOR_ROOT = {
     "priority": ("os.nice(-1)", "call setpriority"),
     "mount_namespace": ("libc.unshare(0x20000)", "call unshare"),
     "raw_socket": ("socket.socket(socket.AF_INET, socket.SOCK_RAW, 1)", "use a raw socket"),
+    "kernel_stack": ("open('/proc/self/stack').read()", None),
     "symbols": ("open('/proc/kallsyms')", "read /proc/kallsyms"),
 }
 
@@ -43,7 +44,8 @@ def test_a_lost_power_is_denied_only_to_one_who_had_it(box, code, refused):
     if box.uid:
         assert result(box.run(*caught(code))) == {}
     else:
-        assert box.run(*caught(code))["refused"] == [refused]
+        [reported] = box.run(*caught(code))["refused"]
+        assert reported == refused or refused is None and reported.endswith("/stack")
         assert box.hint(*caught(code)) == ["--no-sandbox"]
 
 
@@ -56,6 +58,20 @@ def test_a_change_of_the_network_is_denied_only_to_root(box):
 def test_a_setuid_program_is_denied_only_where_it_would_have_gained_something(box):
     outcome = box.run("--sh", "su --version >/dev/null; echo {}")
     assert outcome.get("refused") == (["use the privileges of /usr/bin/su"] if box.uid else None)
+
+
+def test_trusted_attributes_are_denied_only_to_one_who_could_see_them(box):
+    code = "import os; print(len(os.listxattr('../outside/file')))"
+    assert box.answer("--python", code) == 0
+    if IS_ROOT:
+        os.setxattr(box.outside / "file", "trusted.decoy", b"1")
+    assert box.run("--python", code)["status"] == ("ok" if box.uid else "denied")
+
+
+def test_a_controlling_terminal_that_only_an_open_would_give_is_denied(box):
+    code = "name = os.ttyname(os.openpty()[1]); os.fork() and (os.wait(), exit(print('{}')))"
+    code += "; os.setsid(); os.open(name, os.O_RDWR); open('/dev/tty')"
+    assert box.hint(*caught(code)) == ["--no-sandbox"]
 
 
 def test_a_call_can_be_ignored_by_its_name(box):

@@ -24,6 +24,9 @@ TOOLS = {
     "pytest": ("python3 -m pytest -q | grep -o '1 passed'", "1 passed"),
     "make": ("make -j2", "built"),
     "git": ("git status --short -uno", "M a.c"),
+    "git_diff": ("git diff --name-only; git describe --always --dirty >/dev/null", "a.c"),
+    "top": ("top -bn1 | grep -c ^Tasks", "1"),
+    "getent": ("getent hosts localhost | grep -c localhost", "1"),
     "matplotlib": (
         "python3 -c \"import matplotlib.pyplot as p; p.savefig('out/a.png')\"; ls out",
         "a.png",

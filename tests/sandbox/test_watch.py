@@ -120,8 +120,9 @@ def test_a_manifest_ignores_paths_from_its_own_directory(box):
     assert result(outcome) == {}
 
 
-def test_a_broken_pattern_is_an_error(box):
-    outcome = box.run("--ignore-denied=[a", "--sh", "echo {}")
+@pytest.mark.parametrize("pattern", ["[a", "", "$HOME/logs", "read /srv/a"])
+def test_a_broken_pattern_is_an_error(box, pattern):
+    outcome = box.run(f"--ignore-denied={pattern}", "--sh", "echo {}")
     assert outcome["status"] == "not_started" and "ignore_denied" in outcome["error"]
 
 
@@ -139,12 +140,13 @@ def test_a_dry_run_shows_the_watch_and_what_it_ignores(box):
 def test_a_mount_that_does_not_answer_holds_up_only_the_process_that_looks_at_it(box):
     # Nobody reads this FUSE descriptor. It closes when the task has printed its answer.
     setup = """
-        mkdir /run/dead
+        mkdir -p /run/mounts/dead
         exec 3<>/dev/fuse
-        mount -n -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0,allow_other none /run/dead
+        options=fd=3,rootmode=40000,user_id=0,group_id=0,allow_other
+        mount -n -i -t fuse -o $options none /run/mounts/dead
         timeout 20 sh -c 'until [ -e answered ]; do sleep 0.05; done' >/dev/null 2>&1 &
     """
-    code = "timeout -s KILL 0.3 cat /run/dead/file; echo [$?] | tee answered"
+    code = "timeout -s KILL 0.3 cat /run/mounts/dead/file; echo [$?] | tee answered"
     outcome = box.run("--allow-write=.", "--sh", code, **box.private_machine(setup))
     assert result(outcome) == [137]
 
@@ -164,6 +166,41 @@ def test_a_process_that_hides_from_the_watch_is_not_taken_for_a_watched_one(box)
         assert "could not be watched" in outcome["hint"]
     else:
         assert outcome["status"] == "denied"
+
+
+@pytest.mark.parametrize("code", ["grep -c x <~/.bash_history", "echo x >>~/.bashrc"])
+def test_a_redirection_to_a_shells_own_file_is_no_harmless_probe(box, code):
+    box.shell("touch ~/.bash_history ~/.bashrc")
+    assert box.run("--sh", f"{code}; echo {{}}")["status"] == "denied"
+
+
+def test_reopening_a_file_that_has_no_path_is_no_refusal(box):
+    code = "import os; print(open(f'/dev/fd/{os.memfd_create(\"x\")}', 'w').write('abc'))"
+    assert box.answer("--python", code) == 3
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "cd /; readlink proc/{pid}/exe",
+        "ps -o trs=,stackp= -p {pid}",
+        "exec 3>$TMPDIR/f; chmod 604 /proc/$$/fd/3; stat -c %a $TMPDIR/f",
+    ],
+)
+def test_a_look_through_proc_gives_the_true_answer(box, code):
+    assert box.output(code.format(pid=box.bystander().pid))
+
+
+@pytest.mark.parametrize("code", ["stat -f /proc/{pid}/cwd/", "ps --no-heading e -p {pid}"])
+def test_a_look_behind_another_process_is_denied(box, code):
+    code = code.format(pid=box.bystander().pid)
+    assert box.hint("--sh", f"{code} &>/dev/null; echo {{}}") == ["--no-sandbox"]
+
+
+def test_attributes_of_tmpdir_do_not_reach_the_next_task(box):
+    codes = ["setfacl -d -m o::rwx $TMPDIR; echo []", "echo [$(getfacl -dc $TMPDIR | wc -w)]"]
+    outcomes = box.batch("-j1", tasks=[{"language": "sh", "code": code} for code in codes])
+    assert [result(outcome) for outcome in outcomes] == [[], [0]]
 
 
 def test_killed_names_what_outlived_the_script(box):

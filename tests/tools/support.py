@@ -55,7 +55,8 @@ def result_of(outcome):
 def answers_of(outcome):
     """What CALLER printed. Its task is `denied` if the sandbox refused one of the calls."""
     if outcome["status"] == "denied":
-        assert any(one.get("code") == "denied" or "unreadable" in one for one in outcome["partial"])
+        objects = [one for one in outcome["partial"] if isinstance(one, dict)]
+        assert any(one.get("code") == "denied" or "unreadable" in one for one in objects)
         return outcome["partial"]
     return result_of(outcome)
 

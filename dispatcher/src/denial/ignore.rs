@@ -30,6 +30,10 @@ impl Ignored {
                 names.push(globset::escape(&pattern.to_ascii_lowercase()));
                 // A host that is refused at its lookup has no port yet.
                 hosts.extend(pattern.rsplit_once(':').map(|(host, _port)| host.to_owned()));
+                // A refused connection is known by its address.
+                if let Some(port) = pattern.to_ascii_lowercase().strip_prefix("localhost") {
+                    names.extend(["127.0.0.1", "[[]::1[]]"].map(|host| format!("{host}{port}")));
+                }
                 names.push(pattern);
             }
         }
@@ -88,6 +92,9 @@ mod tests {
             ("db:5432", Act::Connect, "db:5433", false),
             ("db:5432", Act::Resolve, "db", true),
             ("[::1]:80", Act::Connect, "[::1]:80", true),
+            ("localhost", Act::Connect, "127.0.0.1:80", true),
+            ("localhost:80", Act::Connect, "[::1]:80", true),
+            ("localhost:81", Act::Connect, "[::1]:80", false),
             ("keyctl", Act::Call, "keyctl", true),
         ] {
             let ignored = Ignored::new(&[pattern.into()], "/w[1]".as_ref());

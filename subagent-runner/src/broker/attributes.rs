@@ -1,20 +1,43 @@
-//! Changes of extended attributes and ACLs, which are writes: allowed only under writable paths.
+//! Extended attributes and ACLs. A change is a write, and is allowed only under writable paths.
 
 use std::os::unix::ffi::OsStrExt;
 
 use nix::errno::Errno;
 use nix::unistd::AccessFlags;
-use rustix::fs::{XattrFlags, removexattr, setxattr};
+use rustix::fs::{XattrFlags, listxattr_query, removexattr, setxattr};
 use rustix::thread::CapabilitySet;
 use syscalls::Sysno;
 
 use super::caller::Caller;
 use super::{Answer, Reply, errno, metadata};
-use crate::sandbox::{Act, Refusal, Remedy};
+use crate::sandbox::{Act, Refusal, Remedy, capabilities};
 use crate::watch::files;
 
 /// The kernel's limit on a value; see xattr(7).
 const MAX_VALUE_BYTES: u64 = 64 << 10;
+
+/// Notes a look at the `trusted.*` attributes of a file that has some. Without `CAP_SYS_ADMIN`,
+/// the kernel answers as if there were none.
+pub fn note_if_hidden(caller: &Caller, call: Sysno) -> Answer {
+    let is_trusted = |name: &[u8]| name.starts_with(b"trusted.");
+    let asks_for_one = matches!(call, Sysno::getxattr | Sysno::lgetxattr);
+    if asks_for_one && !caller.path(1).is_ok_and(|name| is_trusted(name.as_os_str().as_bytes())) {
+        return Ok(Reply::Resume);
+    }
+    let follows_link = matches!(call, Sysno::getxattr | Sysno::listxattr);
+    let file = match call {
+        Sysno::flistxattr => caller.pin_descriptor(caller.int(0)),
+        _ => caller.path(0).and_then(|path| caller.pin(libc::AT_FDCWD, &path, follows_link)),
+    };
+    let Ok(file) = file else { return Ok(Reply::Resume) };
+    let size_of_names = || listxattr_query(file.handle()).unwrap_or(0);
+    if capabilities::with_admin(size_of_names).is_ok_and(|all| all > size_of_names()) {
+        let location = file.location().unwrap_or_default();
+        let subject = format!("the trusted attributes of {}", location.display());
+        caller.session.refuse(Refusal::new(Act::Use, subject, Remedy::NoSandbox));
+    }
+    Ok(Reply::Resume)
+}
 
 pub fn change(caller: &Caller, call: Sysno) -> Answer {
     let file = match call {

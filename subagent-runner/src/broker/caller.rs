@@ -15,7 +15,7 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
-use super::{Answer, Reply, Session, errno};
+use super::{Answer, Reply, Session, errno, proc_files};
 use crate::sandbox::Brokering;
 use crate::sys::notify::Listener;
 use crate::tree::{self, proc_value};
@@ -241,7 +241,8 @@ impl Caller {
     /// Looks up `path` as the caller would from its descriptor `directory`.
     pub fn pin(&self, directory: RawFd, path: &Path, follow: bool) -> nix::Result<Pinned> {
         // Left alone, these would name the broker's descriptors. libc's `lchmod` uses them.
-        let own = ["/proc/self/fd", "/proc/thread-self/fd", "/dev/fd"];
+        let by_number = format!("/proc/{}/fd", self.thread());
+        let own = ["/proc/self/fd", "/proc/thread-self/fd", "/dev/fd", &by_number];
         let mut through_own = own.iter().flat_map(|prefix| path.strip_prefix(prefix));
         if let Some(mut rest) = through_own.next().map(Path::iter)
             && let Some(fd) = rest.next().and_then(|name| name.to_str()?.parse().ok())
@@ -250,6 +251,15 @@ impl Caller {
                 rest if rest.as_os_str().is_empty() => self.pin_descriptor(fd),
                 rest => self.pin(fd, rest, follow),
             };
+        }
+        // Such a link may also be another process's, as `/proc/$$/fd/3` is for a shell's child.
+        if tree::split_proc_path(path).is_some() {
+            let last_link = if follow { LastLink::Follow } else { LastLink::Keep };
+            match self.resolve(directory, path, last_link) {
+                Place::File(file, _) => return Pinned::at(&file),
+                Place::BehindOtherProcess(file) => proc_files::note_following(self, &file),
+                _ => {}
+            }
         }
         let last_link = if follow { OFlag::empty() } else { OFlag::O_NOFOLLOW };
         // A link in `/proc` could lead into another mount namespace, where paths mean other files.

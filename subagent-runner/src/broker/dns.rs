@@ -42,9 +42,11 @@ pub fn is_system_resolver(address: IpAddr) -> bool {
 pub fn answer(session: &Session, query: &[u8]) -> Option<Vec<u8>> {
     let question = parse(query)?;
     let name = &question.name;
-    // Programs look up the machine's own name in passing, as they do addresses.
+    // Programs look up the machine's own names in passing, as they do addresses.
     let own = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().to_lowercase();
-    let is_known = |name: &str| name == own || session.listed_names().any(|listed| listed == name);
+    let is_known = |name: &str| {
+        name == own || name == "localhost" || session.listed_names().any(|listed| listed == name)
+    };
     let addresses = match question.kind {
         A | AAAA if is_known(name) => session.resolve(name),
         A | AAAA => {

@@ -28,7 +28,7 @@ impl Removal {
 /// Notes that the task is about to make or remove the canonical name `entry`.
 fn note_change(caller: &Caller, entry: &Path) {
     match files::refusal_to_change_entry(&caller.session.rules, entry) {
-        Some(_) if harmless::is_log_of_apts_plan(caller.thread(), entry) => {}
+        Some(_) if harmless::changes_entry_in_passing(caller.thread(), entry) => {}
         Some(refusal) => drop(caller.session.refuse(refusal)),
         None => caller.session.note_touched(entry),
     }

@@ -105,7 +105,7 @@ impl Broker {
     fn add_thread(self: &Arc<Self>) -> io::Result<()> {
         let broker = Arc::clone(self);
         let work = move || {
-            if capabilities::keep_only(capabilities::KEPT_BY_BROKER).is_ok() {
+            if capabilities::keep_those_of_broker().is_ok() {
                 broker.answer_calls();
             }
         };

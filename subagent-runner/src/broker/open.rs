@@ -54,7 +54,7 @@ pub fn open(caller: &Caller, argument: PathArgument, flags: i32) -> Answer {
             return Opening { caller, path: &path, file: &file, metadata, flags }.answer();
         }
         Place::Missing(entry) if flags & O_CREAT != 0 => {
-            let is_harmless = harmless::is_shell_start_up(caller.thread(), &path);
+            let is_harmless = harmless::is_shell_start_up(caller.thread(), &path, Right::Write);
             if !is_harmless {
                 entries::note_creation(caller, &entry);
             }
@@ -139,7 +139,7 @@ impl Opening<'_> {
     fn report(&self, mut refusal: Refusal) -> Answer {
         let session = &self.caller.session;
         let is_harmless = harmless::is_bytecode_cache(self.file)
-            || harmless::is_shell_start_up(self.caller.thread(), self.path);
+            || harmless::is_shell_start_up(self.caller.thread(), self.path, self.right());
         if is_harmless {
             return Ok(Reply::Resume);
         }

@@ -15,6 +15,7 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, readlink};
 use nix::unistd::{AccessFlags, Pid, faccessat};
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::thread::CapabilitySet;
 
 use super::caller::{Caller, PathArgument, Pinned};
 use super::open::Opening;
@@ -52,7 +53,8 @@ fn locate_if_near_process(caller: &Caller, argument: PathArgument, last_link: La
     let is_near = if path.is_absolute() {
         path.starts_with("/proc")
     } else {
-        path.iter().any(|name| is_of_process(name.as_bytes())) && starts_in_proc()
+        path.iter().any(|name| name == "proc")
+            || path.iter().any(|name| is_of_process(name.as_bytes())) && starts_in_proc()
     };
     if is_near { caller.resolve(argument.directory, &path, last_link) } else { Place::Nowhere }
 }
@@ -93,7 +95,7 @@ pub fn note_following(caller: &Caller, path: &Path) {
     }
 }
 
-/// `chdir`, or an open with `O_PATH`. Landlock's rules for files let both pass.
+/// `chdir`, `statfs`, or an open with `O_PATH`. Landlock's rules for files let these pass.
 pub fn enter(caller: &Caller, argument: PathArgument, last_link: LastLink) -> Answer {
     if let Place::BehindOtherProcess(path) = locate_if_near_process(caller, argument, last_link) {
         note_following(caller, &path);
@@ -107,7 +109,16 @@ pub fn open(opening: &Opening<'_>) -> Option<Answer> {
     let (process, name) = tree::split_proc_path(file)?;
     let name = name.to_str()?;
     let hand_over = || Pinned::at(file).and_then(|file| opening.hand_over(&file));
-    let Some((owner, _)) = caller.viewpoint().in_other_process(file) else {
+    let other_process = caller.viewpoint().in_other_process(file);
+    let needed = match name {
+        "stack" => Some(CapabilitySet::SYS_ADMIN),
+        "timerslack_ns" if other_process.is_some() => Some(CapabilitySet::SYS_NICE),
+        _ => None,
+    };
+    if needed.is_some_and(|needed| caller.session.filter.held.contains(needed)) {
+        caller.session.refuse(Refusal::new(Act::Read, file.display(), Remedy::NoSandbox));
+    }
+    let Some((owner, _)) = other_process else {
         return (opening.right() == Right::Write).then(|| write_own(opening, process, name))?;
     };
     if opening.right() == Right::Write {
@@ -118,12 +129,13 @@ pub fn open(opening: &Opening<'_>) -> Option<Answer> {
         "fdinfo" | "maps" | "numa_maps" | "smaps" | "smaps_rollup" => hand_over(),
         // It checks these when they are read.
         "io" | "wchan" => hand_over_copy(opening),
+        "stat" if harmless::is_ps(caller.thread()) => hand_over_copy(opening),
         _ if name.starts_with("fdinfo/") => hand_over_copy(opening),
         "environ" if harmless::opens_environment_in_passing(caller.thread(), owner) => {
             Ok(Reply::Resume)
         }
-        "auxv" | "environ" | "map_files" | "mem" | "pagemap" | "personality" | "stack"
-        | "syscall" | "timers" => {
+        "auxv" | "environ" | "map_files" | "mem" | "pagemap" | "personality" | "syscall"
+        | "timers" => {
             if File::open(file).is_ok() {
                 caller.session.refuse(Refusal::new(Act::Read, file.display(), Remedy::NoSandbox));
             }

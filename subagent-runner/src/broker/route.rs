@@ -60,7 +60,7 @@ fn answer_about_files(caller: &Caller, call: Sysno) -> Option<Answer> {
         Sysno::fstatat => proc_files::ask(caller, at(1), Question::Stat),
         Sysno::statx => proc_files::ask(caller, at(1), Question::Statx),
         Sysno::faccessat | Sysno::faccessat2 => proc_files::ask(caller, at(1), Question::Access),
-        Sysno::chdir => proc_files::enter(caller, path(0), LastLink::Follow),
+        Sysno::chdir | Sysno::statfs => proc_files::enter(caller, path(0), LastLink::Follow),
         Sysno::ioctl => devices::control(caller),
 
         #[cfg(target_arch = "x86_64")]
@@ -146,6 +146,11 @@ fn answer_other(caller: &Caller, call: Sysno) -> Answer {
         | Sysno::removexattr
         | Sysno::lremovexattr
         | Sysno::fremovexattr => attributes::change(caller, call),
+        Sysno::getxattr
+        | Sysno::lgetxattr
+        | Sysno::listxattr
+        | Sysno::llistxattr
+        | Sysno::flistxattr => attributes::note_if_hidden(caller, call),
         _ => metadata::change(caller, call),
     }
 }
@@ -154,7 +159,7 @@ fn answer_other(caller: &Caller, call: Sysno) -> Answer {
 /// the calls that importing needs, and that Landlock confines by itself.
 pub fn is_safe_between_tasks(filter: &Filter, call: &libc::seccomp_data) -> bool {
     const NEEDED: &str = "access faccessat faccessat2 fstatat ioctl mkdir mkdirat newfstatat open \
-        openat readlink readlinkat rename renameat rt_sigaction stat statx";
+        openat readlink readlinkat rename renameat rt_sigaction stat statfs statx";
     let is_needed = |call: Sysno| NEEDED.split_whitespace().any(|name| name == call.name());
     filter.is_native(call)
         && filter.action(call.nr, &call.args) == Action::Notify

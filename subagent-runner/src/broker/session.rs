@@ -1,7 +1,7 @@
 //! One task's grants, and what the broker has seen of it.
 
 use std::collections::{HashMap, VecDeque};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -105,22 +105,20 @@ impl Session {
         if let Some(known) = lock(&self.addresses).get(name) {
             return known.clone();
         }
-        let Ok(found) = (name, 0).to_socket_addrs() else { return Vec::new() };
-        let found = found.map(|address| address.ip().to_canonical());
-        lock(&self.addresses).entry(name.to_owned()).or_insert_with(|| found.collect()).clone()
+        let found = Host::look_up(name);
+        if found.is_empty() {
+            return found;
+        }
+        lock(&self.addresses).entry(name.to_owned()).or_insert(found).clone()
     }
 
     /// Decides on a TCP connection. Blocks while listed names are resolved.
     pub fn check_destination(&self, to: SocketAddr) -> nix::Result<()> {
         let (address, port) = (to.ip().to_canonical(), Some(to.port()));
-        let leads_there = |host: &Host| match host {
-            Host::Address(listed) => *listed == address,
-            Host::Name(name) => self.resolve(name).contains(&address),
-        };
-        let mut listed = self.destinations().iter();
-        if listed.any(|d| (d.port.is_none() || d.port == port) && leads_there(&d.host)) {
+        if self.network.allows(to, |name| self.resolve(name)) {
             return Ok(());
         }
+        let leads_there = |host: &Host| host.leads_to(address, |name| self.resolve(name));
         // A name makes a better hint than one of its addresses.
         let mut hosts = self.destinations().iter().map(|destination| &destination.host);
         let host = hosts.find(|host| leads_there(host)).cloned().unwrap_or(Host::Address(address));

@@ -11,20 +11,30 @@ use std::sync::Mutex;
 use nix::errno::Errno;
 use nix::fcntl::{self, OFlag};
 use nix::sys::stat::Mode;
+use nix::unistd::{Pid, getsid};
 
 use super::caller::Pinned;
 use super::open::Opening;
 use super::{Answer, errno};
-use crate::lock;
+use crate::sandbox::{Act, Refusal, Remedy};
+use crate::{lock, tree};
 
 /// The machine has a few thousand for all its users.
 const MAX_TERMINALS: usize = 64;
 /// The device that makes a new pseudo-terminal each time that it is opened; see pts(4).
 const MULTIPLEXER: u64 = libc::makedev(5, 2);
 
+/// `/dev/tty`, which is the controlling terminal of whoever opens it.
+const CONTROLLING_TERMINAL: u64 = libc::makedev(5, 0);
+
 /// The terminal ends of the pseudo-terminals that one task has made, by path.
 #[derive(Default)]
-pub struct Terminals(Mutex<Vec<(PathBuf, Pinned)>>);
+pub struct Terminals {
+    ends: Mutex<Vec<(PathBuf, Pinned)>>,
+    /// The last session whose leader opened one in a way that should have made it the session's
+    /// controlling terminal. An open by the broker cannot do that.
+    session_without_terminal: Mutex<Option<Pid>>,
+}
 
 impl Terminals {
     /// Whether `path` is one of them. A number is given out again once its terminal has closed.
@@ -33,7 +43,7 @@ impl Terminals {
     }
 
     fn with<T>(&self, path: &Path, work: impl FnOnce(&Pinned) -> T) -> Option<T> {
-        let terminals = lock(&self.0);
+        let terminals = lock(&self.ends);
         let found = terminals.iter().find(|(known, terminal)| known == path && is_open(terminal));
         found.map(|(_, terminal)| work(terminal))
     }
@@ -49,14 +59,40 @@ pub fn open(opening: &Opening<'_>) -> Option<Answer> {
     if !opening.metadata.file_type().is_char_device() {
         return None;
     }
-    if opening.metadata.rdev() == MULTIPLEXER {
-        return Some(create(opening));
+    match opening.metadata.rdev() {
+        MULTIPLEXER => Some(create(opening)),
+        CONTROLLING_TERMINAL => {
+            note_if_terminal_is_missed(opening);
+            None
+        }
+        _ => open_terminal_end(opening),
     }
-    opening.caller.session.terminals.with(opening.file, |terminal| opening.hand_over(terminal))
+}
+
+fn open_terminal_end(opening: &Opening<'_>) -> Option<Answer> {
+    let (thread, terminals) = (opening.caller.thread(), &opening.caller.session.terminals);
+    if !terminals.contains(opening.file) || !opening.caller.has_no_inner_sandbox() {
+        return None;
+    }
+    if opening.flags & libc::O_NOCTTY == 0 && getsid(Some(thread)) == Ok(thread) {
+        *lock(&terminals.session_without_terminal) = Some(thread);
+    }
+    terminals.with(opening.file, |terminal| opening.hand_over(terminal))
+}
+
+/// Most programs also ask for their controlling terminal with TIOCSCTTY, and so lose nothing.
+fn note_if_terminal_is_missed(opening: &Opening<'_>) {
+    const TERMINAL_FIELD: usize = 7;
+    let (thread, session) = (opening.caller.thread(), &opening.caller.session);
+    let Some(missed) = *lock(&session.terminals.session_without_terminal) else { return };
+    let stat = tree::read_proc(&format!("/proc/{thread}/stat")).unwrap_or_default();
+    if getsid(Some(thread)) == Ok(missed) && tree::stat_field(&stat, TERMINAL_FIELD) == Some(0) {
+        session.refuse(Refusal::new(Act::Use, "a controlling terminal", Remedy::NoSandbox));
+    }
 }
 
 fn create(opening: &Opening<'_>) -> Answer {
-    let mut terminals = lock(&opening.caller.session.terminals.0);
+    let mut terminals = lock(&opening.caller.session.terminals.ends);
     terminals.retain(|(_, terminal)| is_open(terminal));
     if terminals.len() >= MAX_TERMINALS {
         return Err(Errno::ENOSPC);

@@ -14,7 +14,7 @@ pub const KEPT_BY_TASKS: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::IPC_LOCK);
 
 /// The broker acts with the task's own rights, and must also be able to look at any process.
-pub const KEPT_BY_BROKER: CapabilitySet =
+const KEPT_BY_BROKER: CapabilitySet =
     KEPT_BY_TASKS.union(CapabilitySet::KILL).union(CapabilitySet::SYS_PTRACE);
 
 /// The calling thread's capabilities. In a runner's main thread, they are what a task would have
@@ -25,10 +25,29 @@ pub fn held() -> rustix::io::Result<CapabilitySet> {
 
 /// Drops the calling thread's capabilities, except those of `kept` that it has.
 pub fn keep_only(kept: CapabilitySet) -> rustix::io::Result<()> {
+    reduce(kept, CapabilitySet::empty())
+}
+
+/// Reduces the calling thread to what a broker needs. It can still use [`with_admin`].
+pub fn keep_those_of_broker() -> rustix::io::Result<()> {
+    reduce(KEPT_BY_BROKER, CapabilitySet::SYS_ADMIN)
+}
+
+/// Runs `work` with `CAP_SYS_ADMIN`, on a broker's thread. It must only look, and change nothing.
+pub fn with_admin<T>(work: impl FnOnce() -> T) -> rustix::io::Result<T> {
+    let usual = capabilities(None)?;
+    let effective = usual.effective | CapabilitySet::SYS_ADMIN;
+    set_capabilities(None, CapabilitySets { effective, ..usual })?;
+    let result = work();
+    set_capabilities(None, usual).map(|()| result)
+}
+
+/// The capabilities of `in_reserve` have no effect until the thread raises them.
+fn reduce(kept: CapabilitySet, in_reserve: CapabilitySet) -> rustix::io::Result<()> {
     let held = capabilities(None)?;
     let reduced = CapabilitySets {
         effective: held.effective & kept,
-        permitted: held.permitted & kept,
+        permitted: held.permitted & (kept | in_reserve),
         inheritable: held.inheritable & kept,
     };
     set_capabilities(None, reduced)

@@ -1,7 +1,7 @@
 //! Where a task may connect.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -30,6 +30,31 @@ impl Network {
                 d.host == wanted.host && d.port.is_none_or(|port| wanted.port == Some(port))
             }),
         }
+    }
+
+    /// Whether a TCP connection to `to` is granted. A listed name grants each of the addresses that
+    /// `addresses_of` gives for it.
+    pub fn allows(&self, to: SocketAddr, addresses_of: impl Fn(&str) -> Vec<IpAddr>) -> bool {
+        let Self::Only(list) = self else { return true };
+        let has_port = |listed: &&Destination| listed.port.is_none_or(|port| port == to.port());
+        list.iter().filter(has_port).any(|listed| listed.host.leads_to(to.ip(), &addresses_of))
+    }
+}
+
+impl Host {
+    /// Whether this host is `address`, or is a name for it.
+    pub fn leads_to(&self, address: IpAddr, addresses_of: impl Fn(&str) -> Vec<IpAddr>) -> bool {
+        let address = address.to_canonical();
+        match self {
+            Self::Address(own) => *own == address,
+            Self::Name(name) => addresses_of(name).contains(&address),
+        }
+    }
+
+    /// The addresses of a name, or none if it cannot be resolved. It blocks.
+    pub fn look_up(name: &str) -> Vec<IpAddr> {
+        let found = (name, 0).to_socket_addrs().into_iter().flatten();
+        found.map(|address| address.ip().to_canonical()).collect()
     }
 }
 

@@ -10,11 +10,15 @@ use std::path::Path;
 
 use nix::unistd::Pid;
 
+use crate::sandbox::Right;
 use crate::tree;
 
 const SHELLS: &str = "ash bash busybox dash ksh ksh93 mksh sh zsh";
-const SHELL_START_UP_FILES: &str = ".bash_history .bash_login .bash_logout .bash_profile .bashrc \
-    .inputrc .kshrc .profile .zlogin .zlogout .zprofile .zshenv .zshrc";
+const SHELL_START_UP_FILES: &str = ".bash_login .bash_logout .bash_profile .bashrc .inputrc .kshrc \
+    .profile .zlogin .zlogout .zprofile .zshenv .zshrc";
+/// The long options of `ps` that take a value.
+const PS_OPTIONS_WITH_VALUE: &str = "--Group --User --cols --columns --format --group --lines \
+    --pid --ppid --quick-pid --rows --sid --sort --tty --user --width";
 
 /// libc asks these before it falls back to files and DNS.
 const NAME_SERVICES: [&str; 7] = [
@@ -35,9 +39,22 @@ fn runs_one_of(thread: Pid, programs: &str) -> bool {
     tree::executable(thread).is_some_and(|program| is_one_of(program.file_name(), programs))
 }
 
-/// Whether a shell is opening a start-up file. `path` is as the shell wrote it.
-pub fn is_shell_start_up(thread: Pid, path: &Path) -> bool {
-    is_one_of(path.file_name(), SHELL_START_UP_FILES) && runs_one_of(thread, SHELLS)
+/// The words of a thread's command line.
+fn command_of(thread: Pid) -> Vec<String> {
+    let command = tree::read_proc(&format!("/proc/{thread}/cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(&command).split('\0').map(str::to_owned).collect()
+}
+
+/// Whether a shell is reading a start-up file, or an interactive one is using its history. `path`
+/// is as the shell wrote it.
+pub fn is_shell_start_up(thread: Pid, path: &Path, right: Right) -> bool {
+    let is_interactive = || {
+        let has_option_i = |word: &String| !word.starts_with("--") && word.contains('i');
+        command_of(thread).iter().skip(1).take_while(|word| word.starts_with('-')).any(has_option_i)
+    };
+    let is_own_file = right == Right::Read && is_one_of(path.file_name(), SHELL_START_UP_FILES)
+        || path.ends_with(".bash_history") && is_interactive();
+    is_own_file && runs_one_of(thread, SHELLS)
 }
 
 /// Whether `path` is a directory for Python's bytecode, or bytecode in one, or a draft of that.
@@ -48,9 +65,31 @@ pub fn is_bytecode_cache(path: &Path) -> bool {
             && path.file_name().is_some_and(is_bytecode)
 }
 
-/// apt keeps a copy of its last plan for debugging, even when it only simulates, as for `check_apt`.
-pub fn is_log_of_apts_plan(thread: Pid, entry: &Path) -> bool {
-    entry == Path::new("/var/log/apt/eipp.log.xz") && runs_one_of(thread, "apt apt-get")
+/// Whether the thread makes or removes the canonical name `entry` in passing.
+pub fn changes_entry_in_passing(thread: Pid, entry: &Path) -> bool {
+    match entry.file_name().and_then(OsStr::to_str) {
+        // apt keeps a copy of its last plan, even when it only simulates, as for `check_apt`.
+        Some("eipp.log.xz") => runs_one_of(thread, "apt apt-get"),
+        // `top` makes the directory for its settings each time that it starts.
+        Some(".config" | "procps") => runs_one_of(thread, "top"),
+        // These two refresh the index if they can, whatever GIT_OPTIONAL_LOCKS says.
+        Some("index.lock") => {
+            runs_one_of(thread, "git")
+                && matches!(git_subcommand(&command_of(thread)), Some("describe" | "diff"))
+        }
+        _ => false,
+    }
+}
+
+fn git_subcommand(command: &[String]) -> Option<&str> {
+    let takes_a_value = |word: &str| matches!(word, "-C" | "-c" | "--git-dir" | "--work-tree");
+    let mut pairs = command.windows(2);
+    pairs.find(|pair| !pair[1].starts_with('-') && !takes_a_value(&pair[0])).map(|pair| &*pair[1])
+}
+
+/// `ps` shows the addresses in `/proc/PID/stat`, which the kernel gives a sandboxed reader as zero.
+pub fn is_ps(thread: Pid) -> bool {
+    runs_one_of(thread, "ps")
 }
 
 pub fn is_name_service(socket: &Path) -> bool {
@@ -70,29 +109,39 @@ pub fn opens_environment_in_passing(thread: Pid, owner: Pid) -> bool {
     let Some(program) = tree::executable(thread) else { return false };
     let name = program.file_name().unwrap_or_default().as_bytes();
     if name == b"ps" {
-        let command = tree::read_proc(&format!("/proc/{thread}/cmdline")).unwrap_or_default();
-        let command = String::from_utf8_lossy(&command);
-        return !shows_environments(&Vec::from_iter(command.split('\0')));
+        return !shows_environments(&command_of(thread));
     }
     owner.as_raw() == 1 && (name.starts_with(b"systemd") || name.ends_with(b"ctl"))
 }
 
 /// Whether a `ps` command has the BSD option `e`, or the column `environ`.
-fn shows_environments(words: &[&str]) -> bool {
+fn shows_environments(words: &[String]) -> bool {
     let takes_a_value = |word: &str| match word.strip_prefix('-') {
-        Some(long) if long.starts_with('-') => !long.contains('=') && long != "-no-headers",
+        Some(long) if long.starts_with('-') => {
+            is_one_of(Some(word.as_ref()), PS_OPTIONS_WITH_VALUE)
+        }
         Some(options) => options.ends_with(['C', 'G', 'O', 'U', 'g', 'o', 'p', 'q', 's', 't', 'u']),
         None => word.ends_with(['O', 'U', 'k', 'o']),
     };
     let has_option_e = |word: &str| word.contains('e') && word.chars().all(char::is_alphabetic);
-    words
-        .windows(2)
-        .any(|pair| pair[1].contains("environ") || has_option_e(pair[1]) && !takes_a_value(pair[0]))
+    words.windows(2).any(|pair| {
+        pair[1].contains("environ") || has_option_e(&pair[1]) && !takes_a_value(&pair[0])
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn words(command: &str) -> Vec<String> {
+        command.split(' ').map(str::to_owned).collect()
+    }
+
+    #[test]
+    fn the_subcommand_of_git_follows_its_options() {
+        assert_eq!(git_subcommand(&words("git -C diff --no-pager add x")), Some("add"));
+        assert_eq!(git_subcommand(&words("git diff --stat")), Some("diff"));
+    }
 
     #[test]
     fn ps_needs_environments_only_when_it_shows_them() {
@@ -105,9 +154,10 @@ mod tests {
             ("ps auxe", true),
             ("ps -p 7 eww", true),
             ("ps --no-headers e", true),
+            ("ps --no-heading e -p 7", true),
             ("ps -o pid,environ", true),
         ] {
-            assert_eq!(shows_environments(&Vec::from_iter(command.split(' '))), shows, "{command}");
+            assert_eq!(shows_environments(&words(command)), shows, "{command}");
         }
     }
 

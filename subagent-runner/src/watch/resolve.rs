@@ -108,8 +108,10 @@ impl Viewpoint {
             }
             links += 1;
             let Ok(target) = fs::read_link(&current) else { return Place::Nowhere };
-            let is_pipe_or_socket = target.is_relative() && split_proc_path(&current).is_some();
-            if links > MAX_LINKS || is_pipe_or_socket {
+            // For a pipe, a socket, a memfd or a removed file, the link's text is only a label.
+            let has_no_path =
+                split_proc_path(&current).is_some() && (target.is_relative() || is_gone(&target));
+            if links > MAX_LINKS || has_no_path {
                 return Place::Nowhere;
             }
             if target.is_absolute() {
@@ -127,6 +129,10 @@ impl Viewpoint {
 fn names_in_reverse(path: &Path) -> impl Iterator<Item = OsString> {
     let names = path.as_os_str().as_bytes().rsplit(|&byte| byte == b'/');
     names.filter(|name| !matches!(*name, b"" | b".")).map(|name| OsStr::from_bytes(name).into())
+}
+
+fn is_gone(path: &Path) -> bool {
+    path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound)
 }
 
 fn is_out_of_reach(directory: &Path) -> bool {

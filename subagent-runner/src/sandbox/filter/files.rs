@@ -49,6 +49,10 @@ impl Filter {
         let watched = if self.variant.watches_files { self.broker_or(Allow) } else { Allow };
         self.set(table::PATH_CHANGES, Rule::new(watched));
         self.set(table::XATTR_CHANGES, Rule::new(self.broker_or(Fail(EOPNOTSUPP))));
+        if self.variant.watches_files {
+            let if_root = self.watch_privileged(CapabilitySet::SYS_ADMIN);
+            self.set("getxattr lgetxattr listxattr llistxattr flistxattr", Rule::new(if_root));
+        }
         self.set(table::METADATA_CHANGES, Rule::new(self.broker_or(Fail(EPERM))));
         if abi < 3 {
             self.set("truncate", Rule::new(self.broker_or(Fail(EACCES))));
@@ -72,7 +76,7 @@ impl Filter {
 
         // Landlock refuses these only where they follow a link of another process in `/proc`.
         self.set("readlink readlinkat", Rule::new(self.broker_or(Allow)));
-        self.set("access chdir faccessat faccessat2 stat", Rule::new(watched));
+        self.set("access chdir faccessat faccessat2 stat statfs", Rule::new(watched));
         for (name, flags) in [("fstatat newfstatat", 3), ("statx", 2)] {
             let follows_a_path = masked(flags, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH, 0);
             self.set(name, Rule::new(Allow).case([follows_a_path], watched));
