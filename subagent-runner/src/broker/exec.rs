@@ -1,7 +1,8 @@
 //! `execve`. The kernel opens the program and its interpreter, and Landlock checks both as reads.
 
 use std::ffi::OsStr;
-use std::fs::{File, Metadata};
+use std::fs::File;
+use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use super::{Answer, Reply, privileges, proc_files};
 use crate::sandbox::{Act, Refusal, Right};
 use crate::watch::files;
 use crate::watch::resolve::{LastLink, Place};
+use crate::watch::system_files::Use;
 
 /// A script's interpreter may be a script too. The kernel follows such a chain this far.
 const MAX_INTERPRETERS: usize = 5;
@@ -20,38 +22,54 @@ const MAX_INTERPRETERS: usize = 5;
 const HEAD_BYTES: usize = 4096;
 
 pub fn execute(caller: &Caller, argument: PathArgument) -> Answer {
-    let mut place = caller.locate(argument, LastLink::Follow);
-    for _ in 0..=MAX_INTERPRETERS {
-        let interpreter = match place {
-            Place::File(program, metadata) => examine(caller, &program, &metadata),
-            Place::BehindOtherProcess(program) => {
-                proc_files::note_following(caller, &program);
-                None
-            }
-            _ => None,
-        };
-        let Some(interpreter) = interpreter else { break };
-        place = caller.resolve(libc::AT_FDCWD, &interpreter, LastLink::Follow);
-    }
+    match caller.path(argument.index) {
+        Ok(path) => examine(caller, argument.directory, &path, MAX_INTERPRETERS),
+        Err(errno) => return caller.resume_unseen(errno),
+    };
     Ok(Reply::Resume)
 }
 
-/// Notes what the sandbox takes from one program, and returns that program's interpreter.
-fn examine(caller: &Caller, program: &Path, metadata: &Metadata) -> Option<PathBuf> {
+/// Notes what the sandbox takes from a program and from its interpreters. Returns whether they are
+/// all ordinary programs that it takes nothing from.
+fn examine(caller: &Caller, directory: RawFd, path: &Path, interpreters_left: usize) -> bool {
     let session = &caller.session;
-    if !metadata.is_file() || metadata.mode() & 0o111 == 0 {
-        return None;
+    if session.knows_system_file(path, Use::Execute) {
+        return true;
     }
-    if session.rules.allows(program, Right::Read) {
-        session.note_read(program);
-    } else if files::user_can(program, AccessFlags::X_OK) {
-        let remedy = session.rules.remedy(program, Right::Read);
+    let (program, metadata) = match caller.resolve(directory, path, LastLink::Follow) {
+        Place::File(program, metadata) if metadata.is_file() && metadata.mode() & 0o111 != 0 => {
+            (program, metadata)
+        }
+        Place::BehindOtherProcess(program) => {
+            proc_files::note_following(caller, &program);
+            return false;
+        }
+        _ => return false,
+    };
+    let is_allowed = session.rules.allows(&program, Right::Read);
+    if is_allowed {
+        session.note_read(&program);
+    } else if files::user_can(&program, AccessFlags::X_OK) {
+        let remedy = session.rules.remedy(&program, Right::Read);
         session.refuse(Refusal::new(Act::Execute, program.display(), remedy));
     } else {
-        return None;
+        return false;
     }
-    privileges::note_if_setuid(caller, program, metadata);
+    privileges::note_if_setuid(caller, &program, &metadata);
 
+    let has_ordinary_interpreter = interpreter_of(&program).is_none_or(|interpreter| {
+        interpreters_left > 0
+            && examine(caller, libc::AT_FDCWD, &interpreter, interpreters_left - 1)
+    });
+    let is_setuid = metadata.mode() & (libc::S_ISUID | libc::S_ISGID) != 0;
+    let is_ordinary = is_allowed && !is_setuid && has_ordinary_interpreter;
+    if is_ordinary {
+        session.note_system_file(path, Some(&program), Use::Execute);
+    }
+    is_ordinary
+}
+
+fn interpreter_of(program: &Path) -> Option<PathBuf> {
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(program).ok()?;
     let mut head = [0; HEAD_BYTES];
     let length = file.read_at(&mut head, 0).ok()?;

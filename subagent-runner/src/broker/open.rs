@@ -15,6 +15,7 @@ use super::caller::{Caller, PathArgument, Pinned};
 use super::{Answer, Reply, entries, privileges, proc_files, terminals};
 use crate::sandbox::{Refusal, Remedy, Right};
 use crate::watch::resolve::{LastLink, Place};
+use crate::watch::system_files::Use;
 use crate::watch::{files, foresight, harmless};
 use crate::{lock, tree};
 
@@ -36,6 +37,10 @@ pub fn open(caller: &Caller, argument: PathArgument, flags: i32) -> Answer {
         Ok(path) => path,
         Err(errno) => return caller.resume_unseen(errno),
     };
+    let only_reads = flags & (O_ACCMODE | O_CREAT | O_TRUNC | O_NOFOLLOW | O_DIRECTORY) == 0;
+    if only_reads && caller.session.knows_system_file(&path, Use::Read) {
+        return Ok(Reply::Resume);
+    }
     let must_be_new = flags & (O_CREAT | O_EXCL) == O_CREAT | O_EXCL;
     let last_link =
         if must_be_new || flags & O_NOFOLLOW != 0 { LastLink::Keep } else { LastLink::Follow };
@@ -58,6 +63,9 @@ pub fn open(caller: &Caller, argument: PathArgument, flags: i32) -> Answer {
             if !is_harmless {
                 entries::note_creation(caller, &entry);
             }
+        }
+        Place::Missing(_) | Place::Nowhere if only_reads => {
+            caller.session.note_system_file(&path, None, Use::Read);
         }
         Place::BehindOtherProcess(file) => proc_files::note_following(caller, &file),
         _ => {}
@@ -103,6 +111,9 @@ impl Opening<'_> {
         match files::refusal_to_open(&session.rules, file, metadata, self.wanted()) {
             None => {
                 self.note_use();
+                if self.flags & O_NOFOLLOW == 0 {
+                    session.note_system_file(self.path, Some(file), Use::Read);
+                }
                 Ok(Reply::Resume)
             }
             // Landlock cannot tell a named pipe from a file, so this refusal is the broker's own.

@@ -15,6 +15,7 @@ use super::{Reply, Tracer};
 use crate::protocol::{Confinement, Limits};
 use crate::sandbox::{Act, Destination, Filter, Host, Network, PathRules, Refusal, Remedy};
 use crate::watch::foresight::Listings;
+use crate::watch::system_files::{SystemFiles, Use};
 use crate::watch::{Coverage, Findings, RefusalLog, UsedFiles};
 use crate::{lock, sys};
 
@@ -30,6 +31,8 @@ pub struct Muted {
 pub struct Session {
     pub(super) filter: Arc<Filter>,
     pub(super) rules: Arc<PathRules>,
+    /// `None` when the task's reads are listed, since each of them must then be looked at.
+    pub(super) system_files: Option<Arc<SystemFiles>>,
     pub(super) limits: Limits,
     pub(super) tracer: Tracer,
     pub(super) terminals: Terminals,
@@ -50,7 +53,7 @@ pub struct Session {
 impl Session {
     pub fn new(
         filter: Arc<Filter>,
-        rules: Arc<PathRules>,
+        system_files: Arc<SystemFiles>,
         confinement: Confinement,
         limits: Limits,
         tmpdir: &Path,
@@ -61,7 +64,8 @@ impl Session {
         Self {
             tracer: Tracer::new(Arc::clone(&filter)),
             filter,
-            rules,
+            rules: Arc::clone(system_files.rules()),
+            system_files: used_files.is_none().then_some(system_files),
             limits,
             terminals: Terminals::default(),
             listings: Mutex::default(),
@@ -189,6 +193,18 @@ impl Session {
 
     pub fn has_refused_anything(&self) -> bool {
         !lock(&self.refusals).listed().is_empty()
+    }
+
+    /// Whether this use of `path` has just been found to need no report.
+    pub fn knows_system_file(&self, path: &Path, usage: Use) -> bool {
+        self.system_files.as_ref().is_some_and(|files| files.contains(path, usage))
+    }
+
+    /// Call it when this use of `path`, which leads to `file`, needed no report.
+    pub fn note_system_file(&self, path: &Path, file: Option<&Path>, usage: Use) {
+        if let Some(files) = &self.system_files {
+            files.add(path, file, usage);
+        }
     }
 
     pub fn note_unseen_call(&self) {

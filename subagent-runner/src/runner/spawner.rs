@@ -19,9 +19,10 @@ use nix::unistd::Pid;
 use super::warm::{self, Key, Servers};
 use crate::broker::{Broker, Service, Session};
 use crate::protocol::{Launch, Limits};
-use crate::sandbox::{self, PathRules, Variant};
+use crate::sandbox::{self, Variant};
 use crate::sys::process::{DeadMansSwitch, Rlimit};
 use crate::sys::vfork::{self, Exec, Step};
+use crate::watch::system_files::SystemFiles;
 
 /// A task whose first process is running.
 pub struct Started {
@@ -39,7 +40,7 @@ pub struct Spawners {
     switch: DeadMansSwitch,
     confined: HashMap<Variant, Spawner>,
     /// Those of the last sandboxed task. They are long, so they are sent only when they change.
-    rules: Option<Arc<PathRules>>,
+    system_files: Option<Arc<SystemFiles>>,
 }
 
 /// The caller's own limits, which no task exceeds.
@@ -81,7 +82,7 @@ impl Spawners {
             inherited,
             switch: DeadMansSwitch::new()?,
             confined: HashMap::new(),
-            rules: None,
+            system_files: None,
         })
     }
 
@@ -94,21 +95,21 @@ impl Spawners {
     ) -> Result<Started> {
         let (limits, writable) = (launch.limits, std::mem::take(&mut launch.writable));
         if let Some(rules) = launch.sandbox.as_mut().and_then(|sandbox| sandbox.rules.take()) {
-            self.rules = Some(Arc::new(rules));
+            self.system_files = Some(Arc::new(SystemFiles::new(Arc::new(rules))));
         }
         if fds.len() != 3 + usize::from(launch.sandbox.is_some()) {
             bail!("the runner is out of descriptors");
         }
         let variant = launch.sandbox.as_ref().map(|sandbox| sandbox.variant);
-        let rules = self.rules.clone();
+        let system_files = self.system_files.clone();
         let (descriptors, rlimits) = (self.inherited.descriptors, self.inherited.within(&limits));
         let spawner = variant.map(|variant| self.spawner_for(variant)).transpose()?;
         let broker = spawner.and_then(|spawner| spawner.broker.as_ref());
         let service = match (broker, launch.sandbox.take()) {
             (Some(broker), Some(confinement)) => {
                 let filter = Arc::clone(broker.filter());
-                let rules = rules.context("the task came without its rules")?;
-                Some(broker.serve(Session::new(filter, rules, confinement, limits, tmpdir)))
+                let files = system_files.context("the task came without its rules")?;
+                Some(broker.serve(Session::new(filter, files, confinement, limits, tmpdir)))
             }
             _ => None,
         };

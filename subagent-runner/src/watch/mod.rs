@@ -15,6 +15,7 @@ pub(crate) mod foresight;
 pub(crate) mod harmless;
 mod refusal_log;
 pub(crate) mod resolve;
+pub(crate) mod system_files;
 mod used_files;
 
 use std::ffi::OsString;

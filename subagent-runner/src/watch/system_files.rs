@@ -1,0 +1,81 @@
+//! The system's files that every program reads as it starts, and that were just found to be allowed.
+//!
+//! bash opens about forty such paths before its first line. Following each one again for every
+//! process would cost half as much as the rest of a short task. So the answer is remembered for a
+//! moment, and only for places that the task cannot change and that hold no grants of their own.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use crate::lock;
+use crate::sandbox::{PathRules, Right};
+
+const PLACES: [&str; 6] = ["/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/", "/etc/ld.so.cache"];
+const LIFETIME: Duration = Duration::from_millis(200);
+const MAX_PATHS: usize = 4096;
+
+/// What a task does with a path.
+#[derive(Clone, Copy)]
+pub enum Use {
+    Read,
+    Execute,
+}
+
+/// Paths, as programs write them, whose use is refused nothing under one set of rules.
+pub struct SystemFiles {
+    rules: Arc<PathRules>,
+    known: Mutex<Known>,
+}
+
+struct Known {
+    since: Instant,
+    by_use: [HashSet<OsString>; 2],
+}
+
+fn is_in_system(path: &Path) -> bool {
+    PLACES.iter().any(|place| path.as_os_str().as_bytes().starts_with(place.as_bytes()))
+}
+
+impl SystemFiles {
+    pub fn new(rules: Arc<PathRules>) -> Self {
+        Self {
+            rules,
+            known: Mutex::new(Known { since: Instant::now(), by_use: Default::default() }),
+        }
+    }
+
+    pub fn rules(&self) -> &Arc<PathRules> {
+        &self.rules
+    }
+
+    pub fn contains(&self, path: &Path, usage: Use) -> bool {
+        if !is_in_system(path) {
+            return false;
+        }
+        let mut known = lock(&self.known);
+        if known.since.elapsed() > LIFETIME {
+            known.since = Instant::now();
+            known.by_use.iter_mut().for_each(HashSet::clear);
+        }
+        known.by_use[usage as usize].contains(path.as_os_str())
+    }
+
+    /// Remembers `path`, which leads to the canonical `file`, or else to nothing.
+    pub fn add(&self, path: &Path, file: Option<&Path>, usage: Use) {
+        let is_steady = |path: &Path| {
+            is_in_system(path)
+                && path.iter().all(|name| name != "..")
+                && !self.rules.grants(path, Right::Write)
+        };
+        if is_steady(path) && file.is_none_or(is_steady) {
+            let paths = &mut lock(&self.known).by_use[usage as usize];
+            if paths.len() < MAX_PATHS {
+                paths.insert(path.into());
+            }
+        }
+    }
+}
