@@ -2,10 +2,11 @@
 
 use subagent_runner::protocol::Exit;
 
-use crate::adapter::{Collector, Context};
-use crate::mask::Mask;
-use crate::output::{Finding, Routed, Router, StderrScanner};
-use crate::{Adapter, Json};
+use crate::core::adapter::{Collector, Context};
+use crate::core::json::Json;
+use crate::core::mask::Mask;
+use crate::core::output::{Finding, Routed, Router, StderrScanner};
+use crate::core::task::Adapter;
 
 const KEY: &str = "KEY";
 

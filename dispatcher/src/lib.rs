@@ -33,49 +33,36 @@
 
 #![forbid(unsafe_code)]
 
-mod adapter;
-mod agent;
 mod attempt;
-mod batch;
-mod config;
-mod denial;
-mod dispatcher;
-pub mod doctor;
+mod batches;
+mod core;
+mod engine;
+mod features;
+mod front;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-mod json;
-mod mask;
-pub mod mcp;
-mod outcome;
-mod output;
-mod plan;
-mod pool;
-pub mod remote;
-pub mod report;
-pub mod serve;
-mod session;
-pub mod shard;
-pub mod source;
-pub mod state;
-mod task;
-pub mod text;
-mod tools;
-mod verdict;
-mod web;
+mod resources;
 
-pub use agent::{Evidence, Ledger, Usage};
-pub use batch::Batch;
-pub use config::Config;
-pub use dispatcher::Dispatcher;
-pub use json::Json;
-pub use outcome::{Health, Outcome, Stats, Status};
-pub use plan::Origin;
-pub use session::Service;
-use subagent_runner::lock;
 pub use subagent_runner::protocol::Limit;
-pub use task::{Adapter, Bytes, Language, NetGrant, Read, Role, Schema, Site, Span, Task, With};
 pub use tokio_util::sync::CancellationToken;
-pub use tools::McpConfig;
+
+pub use crate::batches::batch::Batch;
+pub use crate::batches::session::Service;
+pub use crate::batches::{shard, source};
+pub use crate::core::json::Json;
+pub use crate::core::outcome::{Health, Outcome, Stats, Status};
+pub use crate::core::task::{
+    Adapter, Bytes, Language, NetGrant, Read, Role, Schema, Site, Span, Task, With,
+};
+pub use crate::core::text;
+pub use crate::engine::config::Config;
+pub use crate::engine::dispatcher::Dispatcher;
+pub use crate::features::agent::{Evidence, Ledger, Usage};
+pub use crate::features::remote;
+pub use crate::features::tools::McpConfig;
+pub use crate::front::{doctor, mcp, report, serve};
+pub use crate::resources::plan::Origin;
+pub use crate::resources::store as state;
 
 /// If this process was started as a runner, a model subagent or a task's file tools, serves its
 /// dispatcher and exits. Call it at the start of `main`, before any thread exists.
@@ -84,9 +71,9 @@ pub fn become_runner_if_asked() {
         Some(subagent_runner::protocol::RUNNER_NAME) => {
             subagent_runner::runner::serve_dispatcher().is_err()
         }
-        Some(tools::files::NAME) => tools::files::serve().is_err(),
-        Some(agent::process::NAME) => {
-            agent::process::serve().inspect_err(|why| eprintln!("{why:#}")).is_err()
+        Some(features::tools::files::NAME) => features::tools::files::serve().is_err(),
+        Some(features::agent::process::NAME) => {
+            features::agent::process::serve().inspect_err(|why| eprintln!("{why:#}")).is_err()
         }
         _ => return,
     };
@@ -96,11 +83,4 @@ pub fn become_runner_if_asked() {
 /// Unpredictable, and without a system call: SipHash under a key that the kernel gave this thread.
 fn random() -> u64 {
     std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
-}
-
-/// The same cases on every run.
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config { rng_seed, cases: 2000, ..Default::default() }
 }

@@ -14,8 +14,9 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use regex::bytes::Regex;
 use serde::Deserialize;
 
-use crate::tools::{Answer, Caller, MOST_MESSAGE_BYTES, ToolError};
-use crate::{Json, text};
+use crate::core::json::Json;
+use crate::core::text;
+use crate::features::tools::{Answer, Caller, MOST_MESSAGE_BYTES, ToolError};
 
 /// The most calls of one task that run at once. Later ones wait their turn.
 const MOST_RUNNING: usize = 128;

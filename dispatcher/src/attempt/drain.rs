@@ -1,9 +1,9 @@
 //! Stdout around the moment when a task's first process exits and others still hold the pipe.
 //! What they print later counts only if they then close it.
 
-use crate::Task;
-use crate::adapter::Collector;
-use crate::output::{ResultScanner, Stdout};
+use crate::core::adapter::Collector;
+use crate::core::output::{ResultScanner, Stdout};
+use crate::core::task::Task;
 
 pub struct Results {
     max_result: u64,

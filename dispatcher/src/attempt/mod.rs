@@ -16,12 +16,12 @@ use subagent_runner::protocol::{Command, Ending, Launch, Limit, Report, Stop};
 use subagent_runner::watch::RefusalLog;
 use tokio::time::{Instant, sleep_until};
 
-use crate::Task;
-use crate::adapter::Collector;
-use crate::output::{Excerpt, Routed, Router, StderrScanner, Stdout};
-use crate::plan::Plan;
-use crate::pool::Slot;
-use crate::tools::{Caller, MOST_MESSAGE_BYTES};
+use crate::core::adapter::Collector;
+use crate::core::output::{Excerpt, Routed, Router, StderrScanner, Stdout};
+use crate::core::task::Task;
+use crate::features::tools::{Caller, MOST_MESSAGE_BYTES};
+use crate::resources::plan::Plan;
+use crate::resources::pool::Slot;
 use calls::Calls;
 use drain::Results;
 use pipe::Pipe;

@@ -8,8 +8,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 
-use crate::mask::Mask;
-use crate::output::Excerpt;
+use crate::core::mask::Mask;
+use crate::core::output::Excerpt;
 
 const READ_BYTES: usize = 64 << 10;
 /// After this much output the pipe is enlarged to hold as much, so that its writer seldom waits.

@@ -7,7 +7,8 @@ use std::sync::mpsc;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::Sender;
 
-use crate::{Task, text};
+use crate::core::task::Task;
+use crate::core::text;
 
 /// Every pipe holds at least this much, so writing it cannot block.
 const PIPE_BUF: usize = 4096;

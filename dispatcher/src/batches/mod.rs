@@ -1,0 +1,6 @@
+//! Batches.
+
+pub mod batch;
+pub mod session;
+pub mod shard;
+pub mod source;

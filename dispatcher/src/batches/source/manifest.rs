@@ -1,0 +1,169 @@
+//! Manifests: TOML, JSON and JSON Lines files of tasks.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::Defaults;
+use super::entry::{Entry, Fault, LineIndex, Tables, describe};
+use super::ids::Ids;
+use crate::core::task::{Site, Task};
+use crate::core::text;
+
+/// Tasks are kept as text and parsed twice, to check and to run: text is a tenth of the size.
+pub struct Manifest {
+    path: PathBuf,
+    directory: PathBuf,
+    site: Site,
+    /// The flags, over the manifest's defaults, over the configuration's.
+    defaults: Task,
+    tasks: Vec<Entry>,
+}
+
+impl Manifest {
+    /// `None` if the name is not that of a manifest.
+    pub fn read(path: &Path, beneath: &Defaults) -> Result<Option<Self>> {
+        let split = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("toml") => super::toml::tables,
+            Some("json") => json_entries,
+            Some("jsonl" | "ndjson") => line_entries,
+            _ => return Ok(None),
+        };
+        let Tables { defaults, model, tasks, tools } =
+            split(&text::read(path)?).map_err(|fault| locate(path, &fault))?;
+        if let Some((_, tool)) = tools.first() {
+            return Err(locate(
+                path,
+                &tool.fault("tools belong in the file that --config names".into()),
+            ));
+        }
+        let directory = beneath.caller.join(path.parent().unwrap_or(path));
+        let defaults =
+            defaults.map_or(Ok(Task::default()), |entry| parse(&entry, &directory, beneath.site));
+        let defaults = defaults
+            .and_then(|defaults| with_model(defaults, model))
+            .map_err(|fault| locate(path, &fault))?;
+        let mut defaults = beneath.flags.clone().over(&defaults).over(&beneath.config);
+        defaults.cwd.get_or_insert_with(|| directory.clone());
+        defaults.manifest_directory = Some(directory.clone());
+        Ok(Some(Self { path: path.to_owned(), directory, site: beneath.site, defaults, tasks }))
+    }
+
+    pub fn count(&self) -> usize {
+        self.tasks.len()
+    }
+
+    /// Finds the first fault in any task, and reserves their ids.
+    pub fn check(&self, ids: &mut Ids) -> Result<()> {
+        let check = |entry| match self.task(entry)?.id {
+            Some(id) if !ids.reserve(&id) => Err(entry.fault(format!("the id `{id}` is repeated"))),
+            _ => Ok(()),
+        };
+        self.tasks.iter().try_for_each(check).map_err(|fault| locate(&self.path, &fault))
+    }
+
+    /// The tasks of a manifest that has passed [`Self::check`].
+    pub fn into_tasks(mut self) -> impl Iterator<Item = Task> {
+        std::mem::take(&mut self.tasks).into_iter().flat_map(move |entry| self.task(&entry))
+    }
+
+    fn task(&self, entry: &Entry) -> Result<Task, Fault> {
+        let task = parse(entry, &self.directory, self.site)?.over(&self.defaults);
+        task.check().map_err(|message| entry.fault(message))?;
+        Ok(task)
+    }
+}
+
+/// The `[defaults]` and tools of a configuration file, with paths that start at its directory.
+pub fn read_config(
+    path: &Path,
+    caller: &Path,
+    site: Site,
+) -> Result<(Task, BTreeMap<String, Task>)> {
+    let directory = caller.join(path.parent().unwrap_or(path));
+    let read = |Tables { defaults, model, tasks, tools }| {
+        if let Some(task) = tasks.first() {
+            return Err(task.fault("tasks belong in a manifest".into()));
+        }
+        let defaults =
+            defaults.map_or(Ok(Task::default()), |entry| parse(&entry, &directory, site))?;
+        let defaults = with_model(defaults, model)?;
+        let tool = |(name, entry): (String, Entry)| {
+            let mut task = parse(&entry, &directory, site)?;
+            task.cwd.get_or_insert_with(|| directory.clone());
+            if task.goal.is_some() && task.model.is_none() {
+                (task.model, task.base_url) = (defaults.model.clone(), defaults.base_url.clone());
+            }
+            let checked = crate::features::tools::check_name(&name)
+                .map_err(|why| why.to_string())
+                .and_then(|()| task.check());
+            checked.map(|()| (name, task)).map_err(|why| entry.fault(why))
+        };
+        let tools = tools.into_iter().map(tool).collect::<Result<_, _>>()?;
+        Ok((defaults.anchored(&directory, site), tools))
+    };
+    super::toml::tables(&text::read(path)?).and_then(read).map_err(|fault| locate(path, &fault))
+}
+
+/// Adds what a `[model]` table says.
+fn with_model(defaults: Task, table: Option<Entry>) -> Result<Task, Fault> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Table {
+        model: Option<String>,
+        base_url: Option<String>,
+    }
+    let Some(table) = table else { return Ok(defaults) };
+    let Table { model, base_url } = table.parse()?;
+    Ok(defaults.over(&Task { model, base_url, ..Task::default() }))
+}
+
+fn locate(path: &Path, fault: &Fault) -> anyhow::Error {
+    anyhow!("{}:{fault}", path.display())
+}
+
+fn parse(entry: &Entry, directory: &Path, site: Site) -> Result<Task, Fault> {
+    let mut task: Task = entry.parse()?;
+    task.cwd = task.cwd.map(|cwd| site.resolve(&cwd, directory));
+    Ok(task)
+}
+
+fn json_entries(text: &str) -> Result<Tables, Fault> {
+    #[derive(Default, Deserialize)]
+    #[serde(default, deny_unknown_fields)]
+    struct Root<'a> {
+        #[serde(borrow)]
+        defaults: Option<&'a RawValue>,
+        task: Vec<&'a RawValue>,
+    }
+    let whole = Entry::at(1, text);
+    let root = if text.trim_start().starts_with('[') {
+        let task = serde_json::from_str(text)
+            .map_err(|error| Fault { line: error.line(), message: describe(&error, None) })?;
+        Root { defaults: None, task }
+    } else {
+        whole.parse()?
+    };
+    let lines = LineIndex::new(text);
+    let entry = |raw: &RawValue| {
+        let offset = raw.get().as_ptr().addr() - text.as_ptr().addr();
+        Entry::at(lines.line_at(offset), raw.get().to_owned())
+    };
+    Ok(Tables {
+        defaults: root.defaults.map(entry),
+        tasks: root.task.into_iter().map(entry).collect(),
+        ..Tables::default()
+    })
+}
+
+fn line_entries(text: &str) -> Result<Tables, Fault> {
+    let lines = (1..).zip(text.lines().map(|line| line.trim_start_matches(text::BOM).trim()));
+    let lines = lines.filter(|(_, line)| !line.is_empty());
+    Ok(Tables {
+        tasks: lines.map(|(number, line)| Entry::at(number, line.to_owned())).collect(),
+        ..Tables::default()
+    })
+}

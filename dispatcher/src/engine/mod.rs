@@ -1,0 +1,4 @@
+//! The engine.
+
+pub mod config;
+pub mod dispatcher;

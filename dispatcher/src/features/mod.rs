@@ -1,0 +1,5 @@
+//! Features.
+
+pub mod agent;
+pub mod remote;
+pub mod tools;

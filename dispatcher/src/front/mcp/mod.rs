@@ -1,0 +1,128 @@
+//! Serving an agent over the Model Context Protocol, with or without its handshake.
+
+mod calls;
+mod definitions;
+mod jobs;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+};
+use rmcp::service::{RequestContext, RxJsonRpcMessage, ServerInitializeError, TxJsonRpcMessage};
+use rmcp::transport::Transport;
+use rmcp::transport::async_rw::AsyncRwTransport;
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::batches::session::{Service, Session};
+use crate::core::task::{Bytes, Task};
+use crate::engine::dispatcher::Dispatcher;
+use tokio_util::sync::CancellationToken;
+
+/// A result goes straight into a model's context.
+const MAX_RESULT: Bytes = Bytes(16 << 10);
+
+pub(crate) fn implementation() -> Implementation {
+    Implementation::new("dispatcher", env!("CARGO_PKG_VERSION"))
+}
+
+/// Answers a client until `input` ends. Then it cancels all work, background jobs included.
+///
+/// Give the dispatcher a [`crate::engine::config::Config::workspace`], or the client sees every job and log.
+pub async fn serve(
+    service: Service,
+    dispatcher: Dispatcher,
+    input: impl AsyncRead + Send + Unpin + 'static,
+    output: impl AsyncWrite + Send + Unpin + 'static,
+) -> Result<()> {
+    let weakest = Task { max_result: Some(MAX_RESULT), ..Task::default() };
+    let session = Session::new(service, dispatcher, None, &weakest)?;
+    let handler =
+        Handler { tools: definitions::all(&session.parent), session: Arc::clone(&session) };
+    let transport = Link(AsyncRwTransport::new_server(input, output), session.cancel.clone());
+    let served = match session.cancel.run_until_cancelled(handler.serve(transport)).await {
+        Some(Ok(running)) => running.waiting().await.map(drop).map_err(Into::into),
+        None | Some(Err(ServerInitializeError::ConnectionClosed(_))) => Ok(()),
+        Some(Err(error)) => Err(error.into()),
+    };
+    session.end().await;
+    served
+}
+
+/// Ties the end of the input to cancellation, both ways: the library would wait for running calls.
+struct Link<T>(T, CancellationToken);
+
+impl<T: Transport<RoleServer>> Transport<RoleServer> for Link<T> {
+    type Error = T::Error;
+
+    fn send(
+        &mut self,
+        message: TxJsonRpcMessage<RoleServer>,
+    ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
+        self.0.send(message)
+    }
+
+    async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleServer>> {
+        let message = self.1.run_until_cancelled(self.0.receive()).await.flatten();
+        if message.is_none() {
+            self.1.cancel();
+        }
+        message
+    }
+
+    async fn close(&mut self) -> Result<(), T::Error> {
+        self.0.close().await
+    }
+}
+
+struct Handler {
+    session: Arc<Session>,
+    tools: Vec<Tool>,
+}
+
+/// One block of text: clients disagree on what to do with anything more.
+struct Reply {
+    text: String,
+    is_error: bool,
+}
+
+impl ServerHandler for Handler {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(implementation())
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(self.tools.clone()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        if self.tools.iter().all(|tool| tool.name != request.name) {
+            let name = crate::core::text::one_line(&request.name, 60);
+            return Err(ErrorData::invalid_params(format!("there is no tool `{name}`"), None));
+        }
+        // On a task of its own, it is stopped in good order even if the library drops this future.
+        let calling =
+            self.session.work.spawn(calls::answer(Arc::clone(&self.session), request, context));
+        let reply =
+            calling.await.map_err(|why| ErrorData::internal_error(why.to_string(), None))?;
+        let Reply { text, is_error } = reply.unwrap_or_else(|why| Reply {
+            text: crate::core::text::one_line(&format!("{why:#}"), 500),
+            is_error: true,
+        });
+        let content = vec![ContentBlock::text(text)];
+        Ok(if is_error { CallToolResult::error(content) } else { CallToolResult::success(content) }
+            .into())
+    }
+}

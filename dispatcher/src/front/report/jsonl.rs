@@ -1,0 +1,46 @@
+//! A line of JSON for each outcome: all of it, or only its result.
+
+use std::io::{self, Write};
+use std::time::SystemTime;
+
+use serde::Serialize;
+
+use super::Writer;
+use crate::batches::shard::Heading;
+use crate::core::outcome::Outcome;
+
+pub struct Jsonl;
+
+pub struct Raw;
+
+/// One write for each line, so that the buffer never ends inside one, and several dispatchers can
+/// append to one file.
+fn write_line(value: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
+    let mut line = serde_json::to_vec(value)?;
+    line.push(b'\n');
+    out.write_all(&line)
+}
+
+impl Writer for Jsonl {
+    fn heading(&mut self, heading: &Heading, out: &mut dyn Write) -> io::Result<()> {
+        write_line(heading, out)
+    }
+
+    fn outcome(&mut self, outcome: &Outcome, _: SystemTime, out: &mut dyn Write) -> io::Result<()> {
+        write_line(outcome, out)
+    }
+}
+
+impl Writer for Raw {
+    fn outcome(&mut self, outcome: &Outcome, _: SystemTime, out: &mut dyn Write) -> io::Result<()> {
+        match &outcome.result {
+            Some(result) => write_line(result, out),
+            None => writeln!(
+                io::stderr(),
+                "dispatcher: {}: {}",
+                super::name(outcome),
+                super::summary(outcome)
+            ),
+        }
+    }
+}

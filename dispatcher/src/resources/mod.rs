@@ -1,0 +1,6 @@
+//! Resources.
+
+pub mod plan;
+pub mod pool;
+pub mod store;
+pub mod web;

@@ -1,0 +1,208 @@
+//! One runner process, its socket and its directory.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::process::Child;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use nix::unistd::Pid;
+use subagent_runner::protocol::{Command, Launch, RUNNER_NAME, Report, Setup};
+use subagent_runner::sandbox::{Access, PathRules, Rules, Variant};
+use subagent_runner::tmpdir;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::Channel;
+use crate::resources::plan::script::CODE_FILE;
+use crate::resources::plan::{Plan, Sandbox};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    New,
+    Ready,
+    Busy,
+    /// It has no task, and must not get another.
+    Spent,
+}
+
+/// Landlock rules, and what they were built from.
+struct Ruleset {
+    access: Access,
+    open_network: bool,
+    rules: Rules,
+    is_known_to_runner: bool,
+}
+
+pub struct Slot {
+    runner: Child,
+    channel: Channel,
+    directory: PathBuf,
+    state: State,
+    has_code: bool,
+    /// Building a ruleset costs half as much as a shell task, so the last one is kept.
+    ruleset: Option<Ruleset>,
+    /// Held once its runner may keep warm interpreters.
+    warmth: Option<OwnedSemaphorePermit>,
+}
+
+impl Slot {
+    pub fn start(executable: &Path, directory: PathBuf, descriptors: u64) -> Result<Self> {
+        DirBuilder::new().mode(0o700).create(&directory)?;
+        DirBuilder::new().mode(0o700).create(directory.join(tmpdir::NAME))?;
+        let (runner, channel) = Channel::spawn(executable, RUNNER_NAME, false)?;
+        tracing::debug!(runner = runner.id(), "started a runner");
+        let slot = Self {
+            runner,
+            channel,
+            directory,
+            state: State::New,
+            has_code: false,
+            ruleset: None,
+            warmth: None,
+        };
+        slot.channel.send_now(&Setup { slot: slot.directory.clone().into(), descriptors })?;
+        Ok(slot)
+    }
+
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    /// The rules that [`Self::prepare`] built.
+    pub fn rules(&self) -> Option<&Rules> {
+        self.ruleset.as_ref().map(|kept| &kept.rules)
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.runner.id() as i32)
+    }
+
+    pub fn is_new(&self) -> bool {
+        self.state == State::New
+    }
+
+    pub fn is_ready(&self) -> bool {
+        matches!(self.state, State::New | State::Ready)
+    }
+
+    /// A runner that was asked to exit takes its directory with it.
+    pub fn is_alive(&mut self) -> bool {
+        if !self.directory.exists() {
+            self.state = State::Spent;
+        }
+        self.is_ready()
+    }
+
+    /// Keeps it from getting another task.
+    pub fn retire(&mut self) {
+        self.state = State::Spent;
+    }
+
+    /// Readies the slot for `plan`, and returns the message that starts it.
+    pub fn prepare(&mut self, plan: &Plan, library: &Path) -> Result<Launch> {
+        let code_file = self.directory.join(CODE_FILE);
+        match &plan.invocation.code {
+            // Truncating to nothing would make ext4 flush the file when it is closed.
+            Some(code) => {
+                File::options().write(true).create(true).truncate(false).open(code_file).and_then(
+                    |mut file| {
+                        file.write_all(code.as_bytes())?;
+                        file.set_len(code.len() as u64)
+                    },
+                )
+            }
+            None if self.has_code => fs::remove_file(code_file),
+            None => Ok(()),
+        }
+        .context("cannot write to the scratch directory")?;
+        self.has_code = plan.invocation.code.is_some();
+
+        if let Some(Sandbox { variant, access, .. }) = &plan.sandbox {
+            if self.is_new() {
+                self.tell(&Command::Expect(*variant));
+            }
+            let Variant { landlock_abi, open_network, .. } = *variant;
+            let fits = |kept: &Ruleset| kept.access == *access && kept.open_network == open_network;
+            if !self.ruleset.as_ref().is_some_and(fits) {
+                let rules = access
+                    .ruleset(landlock_abi, open_network, &self.directory, library)
+                    .context("cannot build the sandbox")?;
+                let access = access.clone();
+                self.ruleset =
+                    Some(Ruleset { access, open_network, rules, is_known_to_runner: false });
+            }
+        }
+        plan.launch(&self.directory)
+    }
+
+    /// The digest of its rules, if it has, or can get, a place among the slots that stay warm.
+    pub fn keep_warm(&mut self, places: &Arc<Semaphore>) -> Option<u64> {
+        if self.warmth.is_none() {
+            self.warmth = Some(Arc::clone(places).try_acquire_owned().ok()?);
+        }
+        Some(self.rules().map_or(0, |rules| rules.digest))
+    }
+
+    /// Starts the task. An error means that the runner is dead and the task has not started.
+    pub async fn launch(
+        &mut self,
+        mut launch: Launch,
+        stdio: [BorrowedFd<'_>; 3],
+    ) -> io::Result<()> {
+        self.state = State::Busy;
+        let mut fds = Vec::from(stdio);
+        if let (Some(confinement), Some(kept)) = (&mut launch.sandbox, &mut self.ruleset) {
+            if !std::mem::replace(&mut kept.is_known_to_runner, true) {
+                confinement.rules = Some(PathRules::clone(&kept.rules.paths));
+            }
+            fds.push(kept.rules.fd.as_fd());
+        }
+        self.channel.send(&Command::Launch(Box::new(launch)), &fds).await
+    }
+
+    /// Sends a short command. A runner that has died is noticed by [`Self::report`].
+    pub fn tell(&self, command: &Command) {
+        let _ = self.channel.send_now(command);
+    }
+
+    /// Waits for the runner's next report. It is safe to cancel.
+    pub async fn report(&mut self) -> io::Result<Report> {
+        let report = self.channel.receive().await?;
+        self.state = match &report {
+            Report::Exited => State::Busy,
+            Report::Ended(ending) if !ending.reusable => State::Spent,
+            Report::Ended(_) | Report::NotStarted(_) => State::Ready,
+        };
+        Ok(report)
+    }
+
+    /// Whether a report is waiting to be read.
+    pub fn has_spoken(&self) -> bool {
+        self.channel.has_spoken()
+    }
+
+    /// A runner that has processes to end is asked to exit, since only it can find and reap them.
+    pub fn dismiss(&mut self) {
+        if self.state == State::Busy || self.warmth.is_some() {
+            self.channel.close();
+        } else {
+            let _ = self.runner.kill();
+        }
+    }
+
+    pub fn kill_and_wait(&mut self) {
+        let _ = self.runner.kill();
+        let _ = self.runner.wait();
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.dismiss();
+        let _ = self.runner.wait();
+        let _ = tmpdir::remove_tree(&self.directory);
+    }
+}
