@@ -17,6 +17,18 @@
 //!   [watches](watch) those that Landlock decides.
 //!
 //! There is no async runtime here, and all unsafe code is in the [`sys`] module.
+//!
+//! A module imports only from the rows below its own:
+//!
+//! | modules | job |
+//! |---|---|
+//! | [`runner`] | starts, measures and stops tasks |
+//! | `broker` | answers trapped system calls |
+//! | [`protocol`] | the messages between a dispatcher and a runner |
+//! | [`watch`] | works out what Landlock will refuse |
+//! | [`sandbox`] | turns grants into Landlock rules and a seccomp filter |
+//! | [`sys`], [`tree`] | wraps system calls; finds the processes of a task |
+//! | `procfs`, [`tmpdir`], [`wire`] | reads `/proc`; empties a `TMPDIR`; frames messages |
 
 #![deny(unsafe_code)]
 
@@ -24,6 +36,9 @@
 compile_error!("the sandbox supports Linux on x86-64 and aarch64");
 
 mod broker;
+#[cfg(test)]
+mod layers;
+mod procfs;
 pub mod protocol;
 pub mod runner;
 pub mod sandbox;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::sandbox::{Network, PathRules, Variant};
+pub use crate::sys::process::Exit;
 use crate::watch::Findings;
 
 /// The `argv[0]` that tells the binary to be a runner.
@@ -180,15 +181,6 @@ pub enum Report {
     Ended(Box<Ending>),
     /// The process could not be started, for this reason.
     NotStarted(String),
-}
-
-/// How the first process ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Exit {
-    /// By `exit`.
-    Code(i32),
-    /// By a signal, given by number.
-    Signal(i32),
 }
 
 /// All that a runner knows about a finished task.

@@ -16,9 +16,10 @@ use nix::unistd::Pid;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::{Answer, Reply, Session, errno, proc_files};
+use crate::procfs::{self, proc_value};
 use crate::sandbox::Brokering;
 use crate::sys::notify::Listener;
-use crate::tree::{self, proc_value};
+use crate::tree;
 use crate::watch::resolve::{LastLink, Place, Viewpoint};
 
 #[derive(Clone)]
@@ -228,7 +229,7 @@ impl Caller {
 
     /// The link in `/proc` for one of the caller's descriptors, or for its working directory.
     pub fn link_to(&self, fd: RawFd) -> PathBuf {
-        tree::descriptor_link(self.thread(), fd)
+        procfs::descriptor_link(self.thread(), fd)
     }
 
     pub fn pin_descriptor(&self, fd: RawFd) -> nix::Result<Pinned> {
@@ -253,7 +254,7 @@ impl Caller {
             };
         }
         // Such a link may also be another process's, as `/proc/$$/fd/3` is for a shell's child.
-        if tree::split_proc_path(path).is_some() {
+        if procfs::split_proc_path(path).is_some() {
             let last_link = if follow { LastLink::Follow } else { LastLink::Keep };
             match self.resolve(directory, path, last_link) {
                 Place::File(file, _) => return Pinned::at(&file),

@@ -17,7 +17,7 @@ use crate::sandbox::{Refusal, Remedy, Right};
 use crate::watch::resolve::{LastLink, Place};
 use crate::watch::system_files::Use;
 use crate::watch::{files, foresight, harmless};
-use crate::{lock, tree};
+use crate::{lock, procfs};
 
 /// `openat2`, whose flags are the first field of a struct.
 pub fn open_with_struct(caller: &Caller, argument: PathArgument) -> Answer {
@@ -186,7 +186,7 @@ impl Caller {
     /// A dispatcher inside a task gives its own tasks narrower rules, of which this broker knows
     /// nothing. It must not open files for those. They are told by their additional filter.
     pub fn has_no_inner_sandbox(&self) -> bool {
-        let filters = |status: &str| tree::proc_value(status, "Seccomp_filters:");
+        let filters = |status: &str| procfs::proc_value(status, "Seccomp_filters:");
         let with_ours = filters("/proc/thread-self/status").map(|count| count + 1);
         with_ours.is_some() && filters(&format!("/proc/{}/status", self.thread())) == with_ours
     }

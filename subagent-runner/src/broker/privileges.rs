@@ -18,7 +18,7 @@ use super::open::Opening;
 use super::{Answer, Reply};
 use crate::sandbox::{Act, Refusal, Remedy};
 use crate::watch::{files, harmless};
-use crate::{sys, tree};
+use crate::{procfs, sys};
 
 /// Without the capability, these cannot be opened, or show zeroes in place of addresses.
 const PRIVILEGED_FILES: [(&str, CapabilitySet); 8] = [
@@ -113,7 +113,7 @@ fn may_ask_kernel_log(command: i32) -> bool {
     const READ_ALL: i32 = 3;
     const SIZE_OF_BUFFER: i32 = 10;
     matches!(command, READ_ALL | SIZE_OF_BUFFER)
-        && tree::proc_value("/proc/sys/kernel/dmesg_restrict", "") == Some(0)
+        && procfs::proc_value("/proc/sys/kernel/dmesg_restrict", "") == Some(0)
 }
 
 /// `None` if the file needs no capability that the sandbox has taken.
@@ -159,7 +159,7 @@ pub fn would_hold(caller: &Caller, capability: CapabilitySet) -> bool {
             && would_gain_privileges(program)
     };
     caller.session.filter.held.contains(capability)
-        || tree::executable(caller.thread()).is_some_and(|program| is_given_by(&program))
+        || procfs::executable(caller.thread()).is_some_and(|program| is_given_by(&program))
 }
 
 /// Whether the kernel would honour a program's setuid bit or capabilities without the sandbox.

@@ -23,7 +23,7 @@ use super::{Answer, Reply, errno};
 use crate::sandbox::{Act, Refusal, Remedy, Right};
 use crate::watch::harmless;
 use crate::watch::resolve::{LastLink, Place};
-use crate::{sys, tree};
+use crate::{procfs, sys, tree};
 
 /// The `fdinfo` of an epoll descriptor has a line for each descriptor that it watches.
 const MAX_COPY_BYTES: u64 = 16 << 20;
@@ -47,7 +47,7 @@ fn locate_if_near_process(caller: &Caller, argument: PathArgument, last_link: La
             || name.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b'-')
     };
     let starts_in_proc = || {
-        let start = fs::read_link(tree::descriptor_link(caller.thread(), argument.directory));
+        let start = fs::read_link(procfs::descriptor_link(caller.thread(), argument.directory));
         start.is_ok_and(|start| start.starts_with("/proc"))
     };
     let is_near = if path.is_absolute() {
@@ -106,7 +106,7 @@ pub fn enter(caller: &Caller, argument: PathArgument, last_link: LastLink) -> An
 /// `None` leaves the file to the ordinary rules.
 pub fn open(opening: &Opening<'_>) -> Option<Answer> {
     let Opening { caller, file, .. } = opening;
-    let (process, name) = tree::split_proc_path(file)?;
+    let (process, name) = procfs::split_proc_path(file)?;
     let name = name.to_str()?;
     let hand_over = || Pinned::at(file).and_then(|file| opening.hand_over(&file));
     let other_process = caller.viewpoint().in_other_process(file);

@@ -7,7 +7,7 @@ use nix::unistd::Pid;
 use super::caller::Caller;
 use super::{Answer, Reply};
 use crate::sandbox::{Act, Refusal, Remedy};
-use crate::{sys, tree};
+use crate::{procfs, sys, tree};
 
 /// `kill`. The target is a process, a negated process group, or -1 for everybody.
 pub fn signal(caller: &Caller, target: i32, number: i32) -> Answer {
@@ -62,7 +62,7 @@ pub fn trace(caller: &Caller) -> Answer {
 pub fn inspect(caller: &Caller, targets: &[i32]) -> Answer {
     for &target in targets.iter().filter(|&&target| target > 0) {
         // The kernel shows this link to those who may trace the process.
-        let user_could = || tree::executable(Pid::from_raw(target)).is_some();
+        let user_could = || procfs::executable(Pid::from_raw(target)).is_some();
         if is_own(caller, target) == Ok(false) && user_could() {
             refuse(caller, Act::Control, target);
         }
@@ -80,9 +80,10 @@ fn process_behind_pidfd(caller: &Caller) -> Option<i32> {
     let by_directory = || {
         // A descriptor for `/proc/PID` serves as a pidfd too.
         let path = caller.pin_descriptor(caller.int(0)).ok()?.location().ok()?;
-        Some(tree::split_proc_path(&path)?.0.as_raw())
+        Some(procfs::split_proc_path(&path)?.0.as_raw())
     };
-    let target = tree::proc_value(&information, "Pid:").map(|pid| pid as i32).or_else(by_directory);
+    let target =
+        procfs::proc_value(&information, "Pid:").map(|pid| pid as i32).or_else(by_directory);
     target.filter(|&pid| pid > 0)
 }
 
@@ -97,7 +98,9 @@ fn is_own(caller: &Caller, target: i32) -> nix::Result<bool> {
         0 => Ok(true),
         -1 => Ok(false),
         // Go's runtime signals its own threads all the time.
-        1.. if tree::are_threads_of_one_process(caller.thread(), Pid::from_raw(target)) => Ok(true),
+        1.. if procfs::are_threads_of_one_process(caller.thread(), Pid::from_raw(target)) => {
+            Ok(true)
+        }
         1.. => tree::is_of_task(Pid::from_raw(target)).ok_or(Errno::ESRCH),
         // Where only this check protects others, the task has a session to itself, so a group with
         // one member in the task has no others.

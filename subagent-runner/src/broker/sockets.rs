@@ -20,7 +20,7 @@ use super::{Answer, Reply, datagram, entries, errno, in_background, privileges};
 use crate::sandbox::{Act, Refusal, Remedy};
 use crate::watch::resolve::{LastLink, Place};
 use crate::watch::{files, harmless};
-use crate::{sys, tree};
+use crate::{procfs, sys};
 
 const DNS_PORT: u16 = 53;
 
@@ -159,7 +159,7 @@ fn check_could_connect(name: &Path, file: Option<&Pinned>) -> nix::Result<()> {
             let listed =
                 name.as_os_str().as_bytes().iter().map(|&byte| if byte == 0 { b'@' } else { byte });
             let line_end: Vec<u8> = [b' '].into_iter().chain(listed).chain([b'\n']).collect();
-            let is_absent = tree::read_proc("/proc/net/unix")
+            let is_absent = procfs::read_proc("/proc/net/unix")
                 .is_some_and(|table| !table.windows(line_end.len()).any(|part| part == line_end));
             if is_absent { Err(Errno::ECONNREFUSED) } else { Ok(()) }
         }
@@ -255,7 +255,7 @@ pub fn bind(caller: &Caller) -> Answer {
 }
 
 fn is_privileged_port(port: u16) -> bool {
-    let first_free = || tree::proc_value("/proc/sys/net/ipv4/ip_unprivileged_port_start", "");
+    let first_free = || procfs::proc_value("/proc/sys/net/ipv4/ip_unprivileged_port_start", "");
     port != 0 && u64::from(port) < first_free().unwrap_or(1024)
 }
 

@@ -17,7 +17,7 @@ use super::caller::Pinned;
 use super::open::Opening;
 use super::{Answer, errno};
 use crate::sandbox::{Act, Refusal, Remedy};
-use crate::{lock, tree};
+use crate::{lock, procfs};
 
 /// The machine has a few thousand for all its users.
 const MAX_TERMINALS: usize = 64;
@@ -85,8 +85,8 @@ fn note_if_terminal_is_missed(opening: &Opening<'_>) {
     const TERMINAL_FIELD: usize = 7;
     let (thread, session) = (opening.caller.thread(), &opening.caller.session);
     let Some(missed) = *lock(&session.terminals.session_without_terminal) else { return };
-    let stat = tree::read_proc(&format!("/proc/{thread}/stat")).unwrap_or_default();
-    if getsid(Some(thread)) == Ok(missed) && tree::stat_field(&stat, TERMINAL_FIELD) == Some(0) {
+    let stat = procfs::read_proc(&format!("/proc/{thread}/stat")).unwrap_or_default();
+    if getsid(Some(thread)) == Ok(missed) && procfs::stat_field(&stat, TERMINAL_FIELD) == Some(0) {
         session.refuse(Refusal::new(Act::Use, "a controlling terminal", Remedy::NoSandbox));
     }
 }

@@ -30,7 +30,7 @@ use super::caller::{Caller, HeldCall};
 use super::{Answer, Reply};
 use crate::sandbox::Filter;
 use crate::sys::trace::{self, Progress, Stop};
-use crate::{lock, tree};
+use crate::{lock, procfs, tree};
 
 /// How long a signal waits for a call that the kernel or the broker is carrying out. A connection
 /// on loopback must be made within this even on a busy machine.
@@ -198,7 +198,7 @@ impl State {
         // A thread that has not been seized yet can make another meanwhile.
         let mut found_more = true;
         while std::mem::take(&mut found_more) {
-            for thread in tree::threads_of(caller) {
+            for thread in procfs::threads_of(caller) {
                 let is_settled =
                     self.tracees.contains_key(&thread) || self.left_alone.contains(&thread);
                 if !is_settled && trace::seize(thread).is_ok() {

@@ -7,6 +7,7 @@ use nix::sys::time::TimeSpec;
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 
+use crate::procfs;
 use crate::protocol::{Limit, Limits};
 use crate::sys::process::share_memory;
 use crate::tree::{self, Process};
@@ -61,7 +62,7 @@ impl Meter {
         self.reaped_cpu += cpu_time;
         // Through vfork, the kernel's figure is never below the runner's own peak.
         let is_the_runners = peak_bytes > self.limits.memory
-            && tree::proc_value("/proc/self/status", "VmHWM:")
+            && procfs::proc_value("/proc/self/status", "VmHWM:")
                 .is_some_and(|kib| peak_bytes <= kib * 1024 + (1 << 20));
         if !is_the_runners {
             self.peak_bytes = self.peak_bytes.max(peak_bytes);
@@ -151,7 +152,7 @@ fn resident_bytes(process: &Process) -> u64 {
 fn proportional_bytes(processes: &[Process]) -> u64 {
     let share = |process: &Process| {
         let thread = process.live_thread.filter(|_| !share_memory(process.pid, process.parent))?;
-        match tree::proc_value(&format!("/proc/{thread}/smaps_rollup"), "Pss:") {
+        match procfs::proc_value(&format!("/proc/{thread}/smaps_rollup"), "Pss:") {
             Some(kibibytes) => Some(kibibytes * 1024),
             // It has exited, or it has made itself undumpable and forgoes the discount.
             None => Process::read(process.pid).as_ref().map(resident_bytes),

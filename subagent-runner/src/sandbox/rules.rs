@@ -82,7 +82,7 @@ impl PathRules {
     /// The grant that gives this right at `path` on the next run.
     pub fn remedy(&self, path: &Path, right: Right) -> Remedy {
         // The next run has other process ids and another scratch directory.
-        let lasts = crate::tree::split_proc_path(path).is_none() && !self.hidden.is_scratch(path);
+        let lasts = crate::procfs::split_proc_path(path).is_none() && !self.hidden.is_scratch(path);
         match right {
             _ if !lasts => Remedy::NoSandbox,
             Right::Read => Remedy::Read(path.into()),

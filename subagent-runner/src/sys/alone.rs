@@ -4,7 +4,7 @@ use std::io;
 
 use nix::unistd::{ForkResult, Pid, fork, setsid};
 
-use crate::tree::stat_field;
+use crate::procfs::stat_field;
 
 /// `/proc/self/stat`, if it shows that no other thread exists. Only this one could start one.
 fn stat_while_alone() -> io::Result<Vec<u8>> {

@@ -9,9 +9,18 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::resource::{Resource, UsageWho, getrusage};
 use nix::sys::signal::Signal;
 use nix::unistd::{Pid, pipe2};
+use serde::{Deserialize, Serialize};
 
 use super::trace::Stop;
-use crate::protocol::Exit;
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    /// It exited with this code.
+    Code(i32),
+    /// It was killed by the signal with this number.
+    Signal(i32),
+}
 
 /// A resource, its soft limit and its hard limit.
 pub type Rlimit = (Resource, u64, u64);

@@ -10,8 +10,8 @@ use std::path::Path;
 
 use nix::unistd::Pid;
 
+use crate::procfs;
 use crate::sandbox::Right;
-use crate::tree;
 
 const SHELLS: &str = "ash bash busybox dash ksh ksh93 mksh sh zsh";
 const SHELL_START_UP_FILES: &str = ".bash_login .bash_logout .bash_profile .bashrc .inputrc .kshrc \
@@ -36,12 +36,12 @@ fn is_one_of(name: Option<&OsStr>, names: &str) -> bool {
 }
 
 fn runs_one_of(thread: Pid, programs: &str) -> bool {
-    tree::executable(thread).is_some_and(|program| is_one_of(program.file_name(), programs))
+    procfs::executable(thread).is_some_and(|program| is_one_of(program.file_name(), programs))
 }
 
 /// The words of a thread's command line.
 fn command_of(thread: Pid) -> Vec<String> {
-    let command = tree::read_proc(&format!("/proc/{thread}/cmdline")).unwrap_or_default();
+    let command = procfs::read_proc(&format!("/proc/{thread}/cmdline")).unwrap_or_default();
     String::from_utf8_lossy(&command).split('\0').map(str::to_owned).collect()
 }
 
@@ -106,7 +106,7 @@ pub fn works_without_its_privileges(program: &Path) -> bool {
 /// `ps` opens it with every command line, and uses it only if asked to show it. systemd's tools
 /// look in that of process 1 for signs of a container, for which they have other tests too.
 pub fn opens_environment_in_passing(thread: Pid, owner: Pid) -> bool {
-    let Some(program) = tree::executable(thread) else { return false };
+    let Some(program) = procfs::executable(thread) else { return false };
     let name = program.file_name().unwrap_or_default().as_bytes();
     if name == b"ps" {
         return !shows_environments(&command_of(thread));

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::Pid;
 
-use crate::tree::{descriptor_link, split_proc_path};
+use crate::procfs::{descriptor_link, split_proc_path};
 
 /// The kernel gives up after this many links too; see path_resolution(7).
 const MAX_LINKS: usize = 40;
