@@ -205,4 +205,6 @@ pub struct Ending {
     pub killed: Vec<String>,
     /// Whether the runner and its `TMPDIR` are as good as new.
     pub reusable: bool,
+    /// Whether the task ran in a fork of a warm Python interpreter.
+    pub was_warm: bool,
 }

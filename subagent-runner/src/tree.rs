@@ -1,8 +1,8 @@
-//! The processes of the current task, as `/proc` shows them: all descendants of this process,
-//! except for its warm servers and their waiting forks.
+//! Finding and signalling the processes of the current task, through `/proc`.
 
+use std::collections::{BTreeSet, HashSet};
 use std::fs;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getpgid, getpid};
@@ -10,32 +10,120 @@ use nix::unistd::{Pid, getpgid, getpid};
 use crate::lock;
 use crate::procfs::{read_proc, stat_field, threads_of};
 
-static SET_ASIDE: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
-/// A child that is set aside, and the one child of that which belongs to the task.
-static ADOPTED: Mutex<Option<(Pid, Pid)>> = Mutex::new(None);
-
-/// Leaves a child, with its descendants, out of every task.
-pub(crate) fn set_aside(child: Pid) {
-    lock(&SET_ASIDE).push(child);
+/// Knows which of the runner's descendants belong to the current task.
+///
+/// All of them do, except the warm Python servers and the forks that wait for a later task. Clones
+/// share their state, so the broker's threads see what the main thread records.
+#[derive(Clone, Default)]
+pub(crate) struct TaskTree {
+    warm: Arc<Mutex<WarmProcesses>>,
 }
 
-/// Returns whether it had been set aside.
-pub(crate) fn cease_to_set_aside(child: Pid) -> bool {
-    lock(&SET_ASIDE).extract_if(.., |aside| *aside == child).count() > 0
+#[derive(Default)]
+struct WarmProcesses {
+    servers: Vec<Pid>,
+    running_fork: Option<Fork>,
 }
 
-pub(crate) fn set_adopted(server_and_fork: Option<(Pid, Pid)>) {
-    *lock(&ADOPTED) = server_and_fork;
+/// The child of a warm server that is the first process of the current task.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Fork {
+    pub server: Pid,
+    pub pid: Pid,
 }
 
-/// The children of this process that belong to the task.
-pub(crate) fn task_roots() -> Vec<Pid> {
-    let mut roots = children(getpid());
-    roots.retain(|child| !lock(&SET_ASIDE).contains(child));
-    roots
+impl TaskTree {
+    /// Leaves a child of the runner, and that child's descendants, out of every task.
+    pub fn add_server(&self, server: Pid) {
+        lock(&self.warm).servers.push(server);
+    }
+
+    /// Undoes [`Self::add_server`]. Returns whether `child` was a server.
+    pub fn remove_server(&self, child: Pid) -> bool {
+        lock(&self.warm).servers.extract_if(.., |server| *server == child).count() > 0
+    }
+
+    /// Counts one fork of a server, and that fork's descendants, as part of the task.
+    pub fn set_running_fork(&self, fork: Option<Fork>) {
+        lock(&self.warm).running_fork = fork;
+    }
+
+    /// The children of the runner that belong to the task.
+    pub fn roots(&self) -> Vec<Pid> {
+        let mut roots = children(getpid());
+        let warm = lock(&self.warm);
+        roots.retain(|child| !warm.servers.contains(child));
+        roots
+    }
+
+    /// The processes of the task, each after its parent.
+    pub fn processes(&self) -> Vec<Process> {
+        self.walk(|_| {})
+    }
+
+    /// Like [`Self::processes`], but calls `before_read` just before it reads each process.
+    pub fn walk(&self, mut before_read: impl FnMut(Pid)) -> Vec<Process> {
+        let mut found = Vec::new();
+        let mut seen = HashSet::new();
+        let mut pending = self.roots();
+        let running_fork = lock(&self.warm).running_fork;
+        // The server may have reaped the fork already, and another process may then have its pid.
+        if let Some(fork) = running_fork
+            && Process::read(fork.pid).is_some_and(|process| process.parent == fork.server)
+        {
+            pending.push(fork.pid);
+        }
+        while let Some(pid) = pending.pop() {
+            // A process that is reparented during the walk shows up under both parents.
+            if seen.insert(pid) {
+                before_read(pid);
+                if let Some(process) = Process::read(pid) {
+                    pending.extend(process.children());
+                    found.push(process);
+                }
+            }
+        }
+        found
+    }
+
+    /// Whether the process or thread `id` is part of the task, or `None` if there is no such id.
+    pub fn contains(&self, id: Pid) -> Option<bool> {
+        let parent_of = |process: &Process| Process::read(process.parent);
+        let mut ancestors = std::iter::successors(Some(Process::read(id)?), parent_of);
+        Some(ancestors.any(|process| self.is_root(process.pid, process.parent)))
+    }
+
+    /// Whether a process belongs to the task although its parent does not.
+    fn is_root(&self, pid: Pid, parent: Pid) -> bool {
+        let warm = lock(&self.warm);
+        let is_plain_child = parent == getpid() && !warm.servers.contains(&pid);
+        is_plain_child || warm.running_fork == Some(Fork { server: parent, pid })
+    }
+
+    /// The names of the task's live processes, sorted and without repeats.
+    pub fn process_names(&self) -> Vec<String> {
+        let mut names = BTreeSet::new();
+        for process in self.processes() {
+            if process.live_thread.is_some()
+                && let Some(name) = read_proc(&format!("/proc/{}/comm", process.pid))
+            {
+                names.insert(String::from_utf8_lossy(name.trim_ascii_end()).into_owned());
+            }
+        }
+        names.into_iter().collect()
+    }
+
+    /// Sends SIGTERM to every process of the task, and wakes those that are stopped.
+    pub fn terminate(&self) {
+        let groups: BTreeSet<Pid> = self.processes().iter().map(|process| process.group).collect();
+        for group in groups {
+            signal_group(group, Signal::SIGTERM);
+            signal_group(group, Signal::SIGCONT);
+        }
+    }
 }
 
-/// One look at a process.
+/// A snapshot of one process, from its `stat` file.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Process {
     pub pid: Pid,
@@ -91,59 +179,6 @@ pub fn children(pid: Pid) -> Vec<Pid> {
 /// Whether the kernel lists children at all (`CONFIG_PROC_CHILDREN`).
 pub fn is_visible() -> bool {
     fs::exists("/proc/thread-self/children").unwrap_or(false)
-}
-
-/// The processes of the task, each after its parent. `on_found` runs before each is read.
-pub(crate) fn task_processes(mut on_found: impl FnMut(Pid)) -> Vec<Process> {
-    let mut found = Vec::new();
-    let mut seen = std::collections::HashSet::new();
-    let mut pending = task_roots();
-    // Its server reaps the fork, so only its parent shows that the id still means it.
-    let adopted = *lock(&ADOPTED);
-    let adopted =
-        adopted.filter(|&(server, fork)| Process::read(fork).is_some_and(|p| p.parent == server));
-    pending.extend(adopted.map(|(_, fork)| fork));
-    while let Some(pid) = pending.pop() {
-        // A process that is adopted during the walk shows up under both parents.
-        if seen.insert(pid) {
-            on_found(pid);
-            if let Some(process) = Process::read(pid) {
-                pending.extend(process.children());
-                found.push(process);
-            }
-        }
-    }
-    found
-}
-
-/// Whether the process or thread `id` is part of the task; `None` if there is no such id.
-pub(crate) fn is_of_task(id: Pid) -> Option<bool> {
-    let ancestry = std::iter::successors(Some(Process::read(id)?), |p| Process::read(p.parent));
-    let is_root = |process: Process| {
-        process.parent == getpid() && !lock(&SET_ASIDE).contains(&process.pid)
-            || *lock(&ADOPTED) == Some((process.parent, process.pid))
-    };
-    Some(ancestry.into_iter().any(is_root))
-}
-
-/// The names of the task's live processes, sorted and without repeats.
-pub(crate) fn task_process_names() -> Vec<String> {
-    let live = task_processes(drop).into_iter().filter(|process| process.live_thread.is_some());
-    let names = live.filter_map(|process| read_proc(&format!("/proc/{}/comm", process.pid)));
-    let names = names.map(|name| String::from_utf8_lossy(name.trim_ascii_end()).into_owned());
-    names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
-}
-
-/// Asks every descendant to exit, waking those that are stopped.
-pub(crate) fn terminate_task() {
-    let processes = task_processes(drop);
-    let mut groups: Vec<Pid> = processes.iter().map(|process| process.group).collect();
-    groups.sort_unstable();
-    groups.dedup();
-    for group in groups {
-        signal_group(group, Signal::SIGTERM);
-        signal_group(group, Signal::SIGCONT);
-    }
 }
 
 /// Kills an unreaped child and its process group. While it is unreaped, neither id can be reused.

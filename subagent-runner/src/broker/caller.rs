@@ -19,7 +19,6 @@ use super::{Answer, Reply, Session, errno, proc_files};
 use crate::procfs::{self, proc_value};
 use crate::sandbox::Brokering;
 use crate::sys::notify::Listener;
-use crate::tree;
 use crate::watch::resolve::{LastLink, Place, Viewpoint};
 
 #[derive(Clone)]
@@ -202,8 +201,8 @@ impl Caller {
         if written == bytes.len() { Ok(()) } else { Err(Errno::EFAULT) }
     }
 
-    pub fn viewpoint(&self) -> Viewpoint {
-        Viewpoint { thread: self.thread(), is_own: |other| tree::is_of_task(other) == Some(true) }
+    pub fn viewpoint(&self) -> Viewpoint<'_> {
+        Viewpoint { thread: self.thread(), task: Some(&self.session.tree) }
     }
 
     /// Where `path` leads for the caller. The file can change at once, so this serves only to

@@ -23,7 +23,7 @@ use super::{Answer, Reply, errno};
 use crate::sandbox::{Act, Refusal, Remedy, Right};
 use crate::watch::harmless;
 use crate::watch::resolve::{LastLink, Place};
-use crate::{procfs, sys, tree};
+use crate::{procfs, sys};
 
 /// The `fdinfo` of an epoll descriptor has a line for each descriptor that it watches.
 const MAX_COPY_BYTES: u64 = 16 << 20;
@@ -154,7 +154,8 @@ fn write_own(opening: &Opening<'_>, process: Pid, name: &str) -> Option<Answer> 
     }
     // The file is pinned first, since a process outside the task could get the id of one that ends.
     let file = Pinned::at(opening.file).ok()?;
-    let is_own = tree::is_of_task(process) == Some(true) && opening.caller.has_no_inner_sandbox();
+    let is_own = opening.caller.session.tree.contains(process) == Some(true)
+        && opening.caller.has_no_inner_sandbox();
     is_own.then(|| opening.hand_over(&file))
 }
 

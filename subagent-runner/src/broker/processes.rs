@@ -7,7 +7,7 @@ use nix::unistd::Pid;
 use super::caller::Caller;
 use super::{Answer, Reply};
 use crate::sandbox::{Act, Refusal, Remedy};
-use crate::{procfs, sys, tree};
+use crate::{procfs, sys};
 
 /// `kill`. The target is a process, a negated process group, or -1 for everybody.
 pub fn signal(caller: &Caller, target: i32, number: i32) -> Answer {
@@ -101,12 +101,17 @@ fn is_own(caller: &Caller, target: i32) -> nix::Result<bool> {
         1.. if procfs::are_threads_of_one_process(caller.thread(), Pid::from_raw(target)) => {
             Ok(true)
         }
-        1.. => tree::is_of_task(Pid::from_raw(target)).ok_or(Errno::ESRCH),
+        1.. => caller.session.tree.contains(Pid::from_raw(target)).ok_or(Errno::ESRCH),
         // Where only this check protects others, the task has a session to itself, so a group with
         // one member in the task has no others.
         _ => {
             probe(target)?;
-            Ok(tree::task_processes(drop).iter().any(|process| -process.group.as_raw() == target))
+            Ok(caller
+                .session
+                .tree
+                .processes()
+                .iter()
+                .any(|process| -process.group.as_raw() == target))
         }
     }
 }

@@ -14,6 +14,7 @@ use super::terminals::Terminals;
 use super::{Reply, Tracer};
 use crate::protocol::{Confinement, Limits};
 use crate::sandbox::{Act, Destination, Filter, Host, Network, PathRules, Refusal, Remedy};
+use crate::tree::TaskTree;
 use crate::watch::foresight::Listings;
 use crate::watch::system_files::{SystemFiles, Use};
 use crate::watch::{Coverage, Findings, RefusalLog, UsedFiles};
@@ -34,6 +35,7 @@ pub struct Session {
     /// `None` when the task's reads are listed, since each of them must then be looked at.
     pub(super) system_files: Option<Arc<SystemFiles>>,
     pub(super) limits: Limits,
+    pub(super) tree: TaskTree,
     pub(super) tracer: Tracer,
     pub(super) terminals: Terminals,
     pub(super) listings: Mutex<Listings>,
@@ -57,12 +59,14 @@ impl Session {
         confinement: Confinement,
         limits: Limits,
         tmpdir: &Path,
+        tree: TaskTree,
     ) -> Self {
         let sockets = confinement.sockets.into_iter().map(PathBuf::from).chain([tmpdir.into()]);
         let used_files =
             confinement.list_files_outside.map(|background| UsedFiles::new(background, tmpdir));
         Self {
-            tracer: Tracer::new(Arc::clone(&filter)),
+            tracer: Tracer::new(Arc::clone(&filter), tree.clone()),
+            tree,
             filter,
             rules: Arc::clone(system_files.rules()),
             system_files: used_files.is_none().then_some(system_files),

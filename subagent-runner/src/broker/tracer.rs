@@ -30,7 +30,8 @@ use super::caller::{Caller, HeldCall};
 use super::{Answer, Reply};
 use crate::sandbox::Filter;
 use crate::sys::trace::{self, Progress, Stop};
-use crate::{lock, procfs, tree};
+use crate::tree::TaskTree;
+use crate::{lock, procfs};
 
 /// How long a signal waits for a call that the kernel or the broker is carrying out. A connection
 /// on loopback must be made within this even on a busy machine.
@@ -38,6 +39,7 @@ const MAX_DEFERRAL: Duration = Duration::from_millis(50);
 
 pub struct Tracer {
     filter: Arc<Filter>,
+    tree: TaskTree,
     state: Mutex<State>,
 }
 
@@ -75,8 +77,8 @@ struct Deferral {
 
 /// These run on the broker's threads.
 impl Tracer {
-    pub(super) fn new(filter: Arc<Filter>) -> Self {
-        Self { filter, state: Mutex::default() }
+    pub(super) fn new(filter: Arc<Filter>, tree: TaskTree) -> Self {
+        Self { filter, tree, state: Mutex::default() }
     }
 
     /// `rt_sigaction`, with a new action.
@@ -126,7 +128,7 @@ impl Tracer {
         for request in std::mem::take(&mut state.requests) {
             match request {
                 Request::Seize(thread, call) => {
-                    state.seize_process_of(thread);
+                    state.seize_process_of(thread, &self.tree);
                     call.resume();
                 }
                 Request::GiveWay(thread, call) => {
@@ -188,9 +190,9 @@ impl Tracer {
 
 impl State {
     /// A handler serves every thread of its process.
-    fn seize_process_of(&mut self, caller: Pid) {
+    fn seize_process_of(&mut self, caller: Pid, tree: &TaskTree) {
         // A warm interpreter outlives the task, and nobody would attend to it then.
-        if tree::is_of_task(caller) != Some(true) || trace::seize(caller).is_err() {
+        if tree.contains(caller) != Some(true) || trace::seize(caller).is_err() {
             self.left_alone.insert(caller);
             return;
         }

@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use crate::procfs;
 use crate::protocol::{Limit, Limits};
 use crate::sys::process::share_memory;
-use crate::tree::{self, Process};
+use crate::tree::{Process, TaskTree};
 
 /// The time between two looks at a small tree. A task shorter than this is never polled.
 pub const INTERVAL: Duration = Duration::from_millis(20);
@@ -25,6 +25,7 @@ const TICK: Duration = Duration::from_millis(10);
 
 pub struct Meter {
     limits: Limits,
+    tree: TaskTree,
     reaped_cpu: Duration,
     polled_cpu: Duration,
     peak_bytes: u64,
@@ -36,9 +37,10 @@ pub struct Meter {
 }
 
 impl Meter {
-    pub fn new(limits: Limits) -> Self {
+    pub fn new(limits: Limits, tree: TaskTree) -> Self {
         Self {
             limits,
+            tree,
             reaped_cpu: Duration::ZERO,
             polled_cpu: Duration::ZERO,
             peak_bytes: 0,
@@ -96,7 +98,7 @@ impl Meter {
     fn walk(&mut self) -> Result<(), Limit> {
         self.walked = Instant::now();
         self.clocks.clear();
-        let mut processes = tree::task_processes(|pid| self.clocks.push((pid, cpu_clock(pid))));
+        let mut processes = self.tree.walk(|pid| self.clocks.push((pid, cpu_clock(pid))));
         self.count_cpu(&processes);
         let zombies = processes.extract_if(.., |process| process.live_thread.is_none()).count();
         if processes.len() > self.limits.processes as usize || zombies > MOST_ZOMBIES {

@@ -19,6 +19,7 @@ use nix::unistd::setsid;
 use crate::protocol::{Command, Report, Setup};
 use crate::sys::process;
 use crate::tmpdir::{self, TmpDir};
+use crate::tree::TaskTree;
 use link::Link;
 use spawner::Spawners;
 
@@ -57,8 +58,9 @@ pub fn serve_dispatcher() -> io::Result<()> {
 
 fn serve(link: &mut Link, slot: &Path, descriptors: u64) -> io::Result<()> {
     let mut tmpdir = TmpDir::open(slot)?;
-    let mut spawners = Spawners::new(descriptors)?;
-    let mut servers = warm::Servers::default();
+    let tree = TaskTree::default();
+    let mut spawners = Spawners::new(descriptors, tree.clone())?;
+    let mut servers = warm::Servers::new(tree.clone());
     loop {
         let launch = match link.receive(|| servers.expire())? {
             Command::Launch(launch) => launch,
@@ -70,12 +72,10 @@ fn serve(link: &mut Link, slot: &Path, descriptors: u64) -> io::Result<()> {
             Command::Stop(_) | Command::Release => continue,
         };
         let report = match spawners.start(*launch, link.take_fds(), tmpdir.path(), &mut servers) {
-            Ok(task) => Report::Ended(Box::new(supervisor::supervise(
-                task,
-                link,
-                &mut tmpdir,
-                &mut servers,
-            ))),
+            Ok(task) => {
+                let ending = supervisor::supervise(task, &tree, link, &mut tmpdir, &mut servers);
+                Report::Ended(Box::new(ending))
+            }
             Err(error) => Report::NotStarted(format!("{error:#}")),
         };
         link.send(&report)?;

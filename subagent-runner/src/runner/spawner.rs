@@ -22,6 +22,7 @@ use crate::protocol::{Launch, Limits};
 use crate::sandbox::{self, Variant};
 use crate::sys::process::{DeadMansSwitch, Rlimit};
 use crate::sys::vfork::{self, Exec, Step};
+use crate::tree::TaskTree;
 use crate::watch::system_files::SystemFiles;
 
 /// A task whose first process is running.
@@ -32,10 +33,13 @@ pub struct Started {
     pub writable: Vec<OsString>,
     /// `None` without a sandbox, or without a broker.
     pub service: Option<Service>,
+    /// Whether the first process is a fork of a warm interpreter.
+    pub was_warm: bool,
 }
 
 pub struct Spawners {
     inherited: Inherited,
+    tree: TaskTree,
     /// Aimed from this thread, since the filter may refuse that to a spawner.
     switch: DeadMansSwitch,
     confined: HashMap<Variant, Spawner>,
@@ -68,7 +72,7 @@ pub struct Spawner {
 }
 
 impl Spawners {
-    pub fn new(descriptors: u64) -> nix::Result<Self> {
+    pub fn new(descriptors: u64, tree: TaskTree) -> nix::Result<Self> {
         let inherited = Inherited {
             descriptors: (
                 Resource::RLIMIT_NOFILE,
@@ -80,6 +84,7 @@ impl Spawners {
         };
         Ok(Self {
             inherited,
+            tree,
             switch: DeadMansSwitch::new()?,
             confined: HashMap::new(),
             system_files: None,
@@ -102,6 +107,7 @@ impl Spawners {
         }
         let variant = launch.sandbox.as_ref().map(|sandbox| sandbox.variant);
         let system_files = self.system_files.clone();
+        let tree = self.tree.clone();
         let (descriptors, rlimits) = (self.inherited.descriptors, self.inherited.within(&limits));
         let spawner = variant.map(|variant| self.spawner_for(variant)).transpose()?;
         let broker = spawner.and_then(|spawner| spawner.broker.as_ref());
@@ -109,7 +115,7 @@ impl Spawners {
             (Some(broker), Some(confinement)) => {
                 let filter = Arc::clone(broker.filter());
                 let files = system_files.context("the task came without its rules")?;
-                Some(broker.serve(Session::new(filter, files, confinement, limits, tmpdir)))
+                Some(broker.serve(Session::new(filter, files, confinement, limits, tmpdir, tree)))
             }
             _ => None,
         };
@@ -159,7 +165,7 @@ impl Spawners {
             }
         };
         self.switch.aim(pid);
-        Ok(Started { pid, at, limits, writable, service })
+        Ok(Started { pid, at, limits, writable, service, was_warm: fork.is_some() })
     }
 
     pub fn spawner_for(&mut self, variant: Variant) -> Result<&Spawner> {

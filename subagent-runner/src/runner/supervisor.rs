@@ -15,7 +15,7 @@ use crate::broker::{Service, Tracer};
 use crate::protocol::{Command, Ending, Exit, Limit, Report, Stop};
 use crate::sys::process::{Reaped, Wait, reap_any};
 use crate::tmpdir::TmpDir;
-use crate::tree;
+use crate::tree::{self, TaskTree};
 use crate::watch::Findings;
 
 /// How long a process may take to die of SIGKILL before its runner is given up.
@@ -24,6 +24,7 @@ const KILL_PATIENCE: Duration = Duration::from_secs(3);
 const MAX_WAITS_IN_A_ROW: usize = 256;
 
 struct Supervisor<'a> {
+    tree: &'a TaskTree,
     link: &'a mut Link,
     servers: &'a mut Servers,
     service: Option<Service>,
@@ -38,11 +39,13 @@ struct Supervisor<'a> {
 
 pub fn supervise(
     task: Started,
+    tree: &TaskTree,
     link: &mut Link,
     tmpdir: &mut TmpDir,
     servers: &mut Servers,
 ) -> Ending {
     let mut supervisor = Supervisor {
+        tree,
         link,
         servers,
         service: task.service,
@@ -50,13 +53,13 @@ pub fn supervise(
         started: task.at,
         exit: None,
         lifecycle: Lifecycle::new(&task.limits),
-        meter: Meter::new(task.limits),
+        meter: Meter::new(task.limits, tree.clone()),
         next_poll: if task.limits.need_metering() { meter::INTERVAL } else { Duration::MAX },
     };
     let nothing_is_left = supervisor.watch();
     let ended_by_itself = supervisor.lifecycle.stop().is_none();
     let killed =
-        if !nothing_is_left && ended_by_itself { tree::task_process_names() } else { Vec::new() };
+        if !nothing_is_left && ended_by_itself { tree.process_names() } else { Vec::new() };
     let all_dead = nothing_is_left || supervisor.kill_the_rest();
     let Supervisor { service, exit, lifecycle, meter, .. } = supervisor;
 
@@ -83,6 +86,7 @@ pub fn supervise(
         findings,
         killed,
         reusable: all_dead && broker_idle && as_new,
+        was_warm: task.was_warm,
     }
 }
 
@@ -93,7 +97,7 @@ impl Supervisor<'_> {
             let event = self.next_event();
             match self.lifecycle.on(event, self.started.elapsed()) {
                 Action::Wait => {}
-                Action::Terminate => tree::terminate_task(),
+                Action::Terminate => self.tree.terminate(),
                 // A dispatcher that has gone is noticed on the next read.
                 Action::AnnounceExit => drop(self.link.send(&Report::Exited)),
                 Action::Finish => return matches!(event, Event::AllExited),
@@ -158,7 +162,7 @@ impl Supervisor<'_> {
                 Wait::StillRunning if self.servers.is_empty() => return true,
                 // Only this thread reaps, so the list cannot shrink while it is being read.
                 Wait::StillRunning => {
-                    return self.servers.news().is_some() || !tree::task_roots().is_empty();
+                    return self.servers.news().is_some() || !self.tree.roots().is_empty();
                 }
                 Wait::NoChildren => return false,
             }
@@ -187,7 +191,7 @@ impl Supervisor<'_> {
                 return false;
             }
             self.servers.abandon_task();
-            tree::task_roots().into_iter().for_each(tree::kill_child);
+            self.tree.roots().into_iter().for_each(tree::kill_child);
             self.link.wait(Some(meter::INTERVAL), None);
         }
         true

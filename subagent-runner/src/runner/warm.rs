@@ -21,6 +21,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 use rustix::net::{RecvFlags, recv};
@@ -29,7 +30,7 @@ use crate::broker::Service;
 use crate::protocol::{Launch, Warmth};
 use crate::sandbox::Variant;
 use crate::sys::process::{self, Reaped, Rlimit};
-use crate::tree::{self, Process};
+use crate::tree::{self, Fork, Process, TaskTree};
 use crate::wire::Outgoing;
 
 const MOST_SERVERS: usize = 2;
@@ -83,6 +84,7 @@ struct Server {
     key: Key,
     pid: Pid,
     socket: UnixStream,
+    tree: TaskTree,
     /// The fork that is running a task.
     task: Option<Pid>,
     has_served: bool,
@@ -90,8 +92,9 @@ struct Server {
     lifetime: Duration,
 }
 
-#[derive(Default)]
+/// The warm interpreters of one runner.
 pub struct Servers {
+    tree: TaskTree,
     /// The most recently used comes first.
     kept: VecDeque<Server>,
     /// With each, whether a server for it is worth starting.
@@ -100,6 +103,10 @@ pub struct Servers {
 }
 
 impl Servers {
+    pub fn new(tree: TaskTree) -> Self {
+        Self { tree, kept: VecDeque::new(), seen: VecDeque::new(), last: None }
+    }
+
     /// Runs the task in a fork, if its kind has come before. `start` starts a server on a socket.
     pub fn run(
         &mut self,
@@ -116,7 +123,7 @@ impl Servers {
             // Kinds that take turns would each start a server, only to lose it to the next.
             None if self.seen.contains(&(key.clone(), true)) && (has_room || is_repeat) => {
                 self.kept.truncate(MOST_SERVERS - 1);
-                Server::start(key, start).ok()?
+                Server::start(key, self.tree.clone(), start).ok()?
             }
             None => {
                 self.remember(key);
@@ -169,7 +176,7 @@ impl Servers {
             Err(rustix::io::Errno::AGAIN) => None,
             Ok((Record::BYTES, Ok(Record::Exited(reaped)))) => {
                 (server.task, server.last_used) = (None, Instant::now());
-                tree::set_adopted(None);
+                self.tree.set_running_fork(None);
                 Some(reaped)
             }
             // The fork dies with its server, and is then ours to reap.
@@ -186,23 +193,28 @@ impl Servers {
 
     /// Returns whether the child that has just been reaped was a server.
     pub fn forget(&mut self, reaped: Pid) -> bool {
-        let was_server = tree::cease_to_set_aside(reaped);
+        let was_server = self.tree.remove_server(reaped);
         self.kept.retain(|server| server.pid != reaped);
         was_server
     }
 }
 
 impl Server {
-    fn start(key: Key, start: impl FnOnce(&Key, OwnedFd) -> Result<Pid>) -> Result<Self> {
+    fn start(
+        key: Key,
+        tree: TaskTree,
+        start: impl FnOnce(&Key, OwnedFd) -> Result<Pid>,
+    ) -> Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_read_timeout(Some(PATIENCE))?;
         socket.set_write_timeout(Some(PATIENCE))?;
         let pid = start(&key, theirs.into())?;
-        tree::set_aside(pid);
+        tree.add_server(pid);
         Ok(Self {
             key,
             pid,
             socket,
+            tree,
             task: None,
             has_served: false,
             last_used: Instant::now(),
@@ -235,7 +247,7 @@ impl Server {
         });
         let Record::Running = answer? else { bail!("the fork has declined") };
         (self.task, self.has_served) = (Some(fork), true);
-        tree::set_adopted(Some((self.pid, fork)));
+        self.tree.set_running_fork(Some(Fork { server: self.pid, pid: fork }));
         Ok(fork)
     }
 }
@@ -243,17 +255,19 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         if self.task.is_some() {
-            tree::set_adopted(None);
+            self.tree.set_running_fork(None);
         }
-        if !tree::cease_to_set_aside(self.pid) {
+        if !self.tree.remove_server(self.pid) {
             return;
         }
-        // A running task is left to the supervisor. Any other fork is reaped here, as our orphan.
-        let _ = nix::sys::signal::kill(self.pid, nix::sys::signal::Signal::SIGKILL);
+        let _ = kill(self.pid, Signal::SIGKILL);
         let _ = waitpid(self.pid, None);
-        for orphan in if self.task.is_none() { tree::task_roots() } else { Vec::new() } {
-            tree::kill_child(orphan);
-            let _ = waitpid(orphan, None);
+        // The server's fork is now the runner's child. If it runs a task, the supervisor reaps it.
+        if self.task.is_none() {
+            for orphan in self.tree.roots() {
+                tree::kill_child(orphan);
+                let _ = waitpid(orphan, None);
+            }
         }
     }
 }

@@ -88,7 +88,7 @@ pub fn user_can_change_entry(entry: &Path) -> bool {
 /// write `path`: the refusal, if the sandbox was the reason. To write a file that is missing is to
 /// make it, with any missing directories.
 pub fn refusal_to_this_process(rules: &PathRules, path: &Path, right: Right) -> Option<Refusal> {
-    let viewpoint = Viewpoint { thread: gettid(), is_own: |_| false };
+    let viewpoint = Viewpoint { thread: gettid(), task: None };
     let wanted = if right == Right::Write { AccessFlags::W_OK } else { AccessFlags::R_OK };
     let mut places =
         path.ancestors().map(|path| viewpoint.resolve(libc::AT_FDCWD, path, LastLink::Follow));

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use nix::unistd::Pid;
 
 use crate::procfs::{descriptor_link, split_proc_path};
+use crate::tree::TaskTree;
 
 /// The kernel gives up after this many links too; see path_resolution(7).
 const MAX_LINKS: usize = 40;
@@ -34,10 +35,10 @@ pub enum Place {
 
 /// The thread whose paths are being followed.
 #[derive(Clone, Copy)]
-pub struct Viewpoint {
+pub struct Viewpoint<'a> {
     pub thread: Pid,
-    /// Whether another process is in the same sandbox.
-    pub is_own: fn(Pid) -> bool,
+    /// The processes that share the thread's sandbox, or `None` if the thread is alone in it.
+    pub task: Option<&'a TaskTree>,
 }
 
 /// What to do if the last part of a path is a symbolic link.
@@ -47,11 +48,14 @@ pub enum LastLink {
     Keep,
 }
 
-impl Viewpoint {
+impl Viewpoint<'_> {
     /// The process that owns a path in `/proc`, if it is outside the sandbox, and the rest of the
     /// path.
     pub fn in_other_process(self, path: &Path) -> Option<(Pid, &Path)> {
-        split_proc_path(path).filter(|&(owner, _)| owner != self.thread && !(self.is_own)(owner))
+        let (owner, rest) = split_proc_path(path)?;
+        let is_in_sandbox = owner == self.thread
+            || self.task.is_some_and(|task| task.contains(owner) == Some(true));
+        if is_in_sandbox { None } else { Some((owner, rest)) }
     }
 
     /// Follows `path`. A relative one starts at the thread's descriptor `directory`.
@@ -149,8 +153,8 @@ mod tests {
 
     use super::*;
 
-    fn ourselves() -> Viewpoint {
-        Viewpoint { thread: nix::unistd::gettid(), is_own: |_| false }
+    fn ourselves() -> Viewpoint<'static> {
+        Viewpoint { thread: nix::unistd::gettid(), task: None }
     }
 
     #[test]
