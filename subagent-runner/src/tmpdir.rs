@@ -9,9 +9,9 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use rustix::fs::{
-    AtFlags, Dir, FileType, Mode, OFlags, chmodat, openat, renameat, statat, unlinkat,
-};
+use nix::fcntl::{AtFlags, OFlag, openat, renameat};
+use nix::sys::stat::{FchmodatFlags, Mode, fchmodat, fstatat};
+use nix::unistd::{UnlinkatFlags, geteuid, unlinkat};
 
 /// The name of the `TMPDIR` inside a slot's directory.
 pub const NAME: &str = "tmp";
@@ -88,7 +88,7 @@ pub fn hold(scratch: &Path) -> io::Result<File> {
 /// Removes a scratch directory of this user's that no process holds.
 pub fn remove_if_abandoned(scratch: &Path) {
     if let Ok(directory) = open_directory(scratch)
-        && directory.metadata().is_ok_and(|of| of.uid() == rustix::process::geteuid().as_raw())
+        && directory.metadata().is_ok_and(|of| of.uid() == geteuid().as_raw())
         && directory.try_lock().is_ok()
     {
         let _ = remove_tree(scratch);
@@ -118,32 +118,33 @@ fn empty(top: BorrowedFd<'_>) -> io::Result<u64> {
     let mut fresh_name = RandomState::new().hash_one(()) >> 1;
     let mut clear = |dir: BorrowedFd<'_>, hoisted: &mut Vec<CString>| -> io::Result<()> {
         for name in names_in(dir)? {
-            let stat = statat(dir, &name, AtFlags::SYMLINK_NOFOLLOW)?;
-            if FileType::from_raw_mode(stat.st_mode) == FileType::Directory {
+            let stat = fstatat(dir, &*name, AtFlags::AT_SYMLINK_NOFOLLOW)?;
+            if stat.st_mode & libc::S_IFMT == libc::S_IFDIR {
                 fresh_name += 1;
                 let new_name = CString::new(fresh_name.to_string())?;
-                chmodat(dir, &name, Mode::RWXU, AtFlags::empty())?;
-                renameat(dir, &name, top, &new_name)?;
+                fchmodat(dir, &*name, Mode::S_IRWXU, FchmodatFlags::FollowSymlink)?;
+                renameat(dir, &*name, top, &*new_name)?;
                 hoisted.push(new_name);
             } else {
                 largest = largest.max(stat.st_size as u64);
-                unlinkat(dir, &name, AtFlags::empty())?;
+                unlinkat(dir, &*name, UnlinkatFlags::NoRemoveDir)?;
             }
         }
         Ok(())
     };
     clear(top, &mut hoisted)?;
     while let Some(name) = hoisted.pop() {
-        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        clear(openat(top, &name, flags, Mode::empty())?.as_fd(), &mut hoisted)?;
-        unlinkat(top, &name, AtFlags::REMOVEDIR)?;
+        let flags = OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+        clear(openat(top, &*name, flags, Mode::empty())?.as_fd(), &mut hoisted)?;
+        unlinkat(top, &*name, UnlinkatFlags::RemoveDir)?;
     }
     Ok(largest)
 }
 
 fn names_in(dir: BorrowedFd<'_>) -> io::Result<Vec<CString>> {
     let mut names = Vec::new();
-    for entry in Dir::read_from(dir)? {
+    // This runs after every task, and `nix::dir::Dir` makes more system calls.
+    for entry in rustix::fs::Dir::read_from(dir)? {
         let entry = entry?;
         let name: &CStr = entry.file_name();
         if name != c"." && name != c".." {

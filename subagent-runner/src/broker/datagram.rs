@@ -9,9 +9,10 @@ use std::io::Read;
 use std::num::NonZeroU32;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::socket::{self, UnixAddr};
-use rustix::net::{AddressFamily, Protocol, SendFlags, SocketFlags, SocketType, sockopt};
+use nix::sys::socket::{self, MsgFlags, SockFlag, SockType, UnixAddr, sockopt};
+use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType};
 
 use super::caller::Caller;
 use super::session::Muted;
@@ -22,15 +23,17 @@ use crate::sys;
 /// Above the kernel's default limit for one datagram on a Unix socket.
 const LARGEST_MESSAGE: usize = 256 << 10;
 
-fn socket_flags(requested: i32) -> SocketFlags {
-    SocketFlags::CLOEXEC | SocketFlags::from_bits_retain((requested & libc::SOCK_NONBLOCK) as u32)
+/// Of the flags that the script asked for, only `SOCK_NONBLOCK` applies to the broker's socket.
+fn socket_flags(requested: i32) -> SockFlag {
+    SockFlag::SOCK_CLOEXEC | SockFlag::from_bits_retain(requested & libc::SOCK_NONBLOCK)
 }
 
+/// Makes a datagram socket. It uses rustix because nix takes only the protocols that it knows.
 pub fn open(family: i32, flags: i32, protocol: i32) -> nix::Result<OwnedFd> {
     let family = AddressFamily::from_raw(family as u16);
+    let flags = SocketFlags::from_bits_retain(socket_flags(flags).bits() as u32);
     let protocol = NonZeroU32::new(protocol as u32).map(Protocol::from_raw);
-    rustix::net::socket_with(family, SocketType::DGRAM, socket_flags(flags), protocol)
-        .map_err(errno)
+    rustix::net::socket_with(family, SocketType::DGRAM, flags, protocol).map_err(errno)
 }
 
 /// A real UDP socket that sends and receives nothing. Programs use one to list interfaces and to
@@ -42,15 +45,14 @@ pub fn muted_udp(caller: &Caller, family: i32, flags: i32) -> nix::Result<OwnedF
 }
 
 fn keep(caller: &Caller, socket: OwnedFd, peer: Option<OwnedFd>) -> nix::Result<OwnedFd> {
-    let copy = rustix::io::fcntl_dupfd_cloexec(&socket, 0).map_err(errno)?;
+    let copy = socket.try_clone().map_err(|error| Errno::try_from(error).unwrap_or(Errno::EIO))?;
     caller.session.keep_muted(Muted { socket, peer });
     Ok(copy)
 }
 
 /// Two ends that keep message boundaries and, unlike a datagram pair, ignore any other address.
 fn pair(flags: i32) -> nix::Result<(OwnedFd, OwnedFd)> {
-    rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, socket_flags(flags), None)
-        .map_err(errno)
+    socket::socketpair(socket::AddressFamily::Unix, SockType::SeqPacket, None, socket_flags(flags))
 }
 
 /// A Unix socket that the kernel will never connect, because it has been connected already.
@@ -59,7 +61,7 @@ pub fn dead_end(caller: &Caller, flags: i32) -> nix::Result<OwnedFd> {
 }
 
 pub fn is_dead_end(socket: &OwnedFd) -> bool {
-    sockopt::socket_type(socket) == Ok(SocketType::SEQPACKET)
+    socket::getsockopt(socket, sockopt::SockType) == Ok(SockType::SeqPacket)
         && socket::getpeername::<UnixAddr>(socket.as_raw_fd()).is_ok()
 }
 
@@ -73,7 +75,7 @@ pub fn relay(caller: &Caller, stand_in: &OwnedFd, to: &UnixAddr) -> Answer {
     let real = open(libc::AF_UNIX, 0, 0)?;
     socket::connect(real.as_raw_fd(), to)?;
     intercept(caller, stand_in, move |_, message| {
-        let _ = rustix::net::send(&real, message, SendFlags::NOSIGNAL);
+        let _ = socket::send(real.as_raw_fd(), message, MsgFlags::MSG_NOSIGNAL);
         None
     })
 }
@@ -96,7 +98,8 @@ fn intercept(
         let (mut ours, mut message) = (File::from(ours), vec![0; LARGEST_MESSAGE]);
         while let Ok(length @ 1..) = ours.read(&mut message) {
             if let Some(reply) = handle(caller, &message[..length]) {
-                let _ = rustix::net::send(&ours, &reply, SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
+                let flags = MsgFlags::MSG_NOSIGNAL | MsgFlags::MSG_DONTWAIT;
+                let _ = socket::send(ours.as_raw_fd(), &reply, flags);
             }
         }
     })?;

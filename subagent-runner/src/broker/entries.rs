@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use nix::errno::Errno;
-use rustix::fs::{AtFlags, CWD, RenameFlags, StatxFlags, linkat, renameat_with, statx};
+use nix::fcntl::AtFlags;
+use nix::unistd::linkat;
+use rustix::fs::{CWD, RenameFlags, StatxFlags, renameat_with, statx};
 use rustix::thread::CapabilitySet;
 
 use super::caller::{Caller, PathArgument, Pinned};
@@ -136,14 +138,16 @@ pub fn rename(caller: &Caller, from: PathArgument, to: PathArgument, flags: u32)
     note_change(caller, &source);
     note_change(caller, &entry);
     move_on_abi_1(caller, &source, &entry, |from, old, to, new| {
-        renameat_with(from.fd(), old, to.fd(), new, flags)
+        // nix has `renameat2` only with glibc.
+        renameat_with(from.fd(), old, to.fd(), new, flags).map_err(errno)
     })
 }
 
 /// Between two mounts a link or a rename fails for everybody, and `mv` then copies.
 fn are_on_one_mount(source: &Path, entry: &Path) -> bool {
     let mount_of = |name: &Path| {
-        let status = statx(CWD, name.parent()?, AtFlags::empty(), StatxFlags::MNT_ID).ok()?;
+        let flags = rustix::fs::AtFlags::empty();
+        let status = statx(CWD, name.parent()?, flags, StatxFlags::MNT_ID).ok()?;
         Some(status.stx_mnt_id)
     };
     mount_of(source) == mount_of(entry)
@@ -155,7 +159,7 @@ fn move_on_abi_1(
     caller: &Caller,
     source: &Path,
     entry: &Path,
-    call: impl FnOnce(&Pinned, &Path, &Pinned, &Path) -> rustix::io::Result<()>,
+    call: impl FnOnce(&Pinned, &Path, &Pinned, &Path) -> nix::Result<()>,
 ) -> Answer {
     let session = &caller.session;
     let (Some(from), Some(old), Some(to), Some(new)) =
@@ -171,6 +175,6 @@ fn move_on_abi_1(
     if !is_needed {
         return Ok(Reply::Resume);
     }
-    call(&Pinned::at(from)?, old.as_ref(), &Pinned::at(to)?, new.as_ref()).map_err(errno)?;
+    call(&Pinned::at(from)?, old.as_ref(), &Pinned::at(to)?, new.as_ref())?;
     Ok(Reply::Return(0))
 }

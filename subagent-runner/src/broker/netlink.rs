@@ -4,7 +4,10 @@
 //! The kernel's refusal is a message that only the script reads. So the broker, which lacks that
 //! capability too, sends the same request on a socket of its own and looks at the reply.
 
-use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
+use std::os::fd::AsRawFd;
+
+use nix::sys::socket::{self, MsgFlags};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 
 use super::caller::Caller;
 use super::{Answer, Reply};
@@ -43,6 +46,7 @@ fn is_refused(caller: &Caller, start: u64, length: usize) -> Option<bool> {
         return None;
     }
     let protocol = sockopt::socket_protocol(&theirs).ok()?;
+    // nix takes only the protocols that it knows.
     let ours = rustix::net::socket_with(
         AddressFamily::NETLINK,
         SocketType::RAW,
@@ -50,10 +54,11 @@ fn is_refused(caller: &Caller, start: u64, length: usize) -> Option<bool> {
         protocol,
     );
     let ours = ours.ok()?;
-    rustix::net::send(&ours, &caller.bytes_at(start, length).ok()?, SendFlags::DONTWAIT).ok()?;
+    let request = caller.bytes_at(start, length).ok()?;
+    socket::send(ours.as_raw_fd(), &request, MsgFlags::MSG_DONTWAIT).ok()?;
     // A `struct nlmsghdr` has the type at offset 4. In an error, the code follows the header.
     let mut reply = [0u8; 20];
-    rustix::net::recv(&ours, &mut reply, RecvFlags::DONTWAIT).ok()?;
+    socket::recv(ours.as_raw_fd(), &mut reply, MsgFlags::MSG_DONTWAIT).ok()?;
     Some(
         reply[4..6] == (libc::NLMSG_ERROR as u16).to_ne_bytes()
             && reply[16..] == (-libc::EPERM).to_ne_bytes(),

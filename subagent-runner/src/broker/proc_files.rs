@@ -13,13 +13,13 @@ use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, readlink};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::{AccessFlags, Pid, faccessat};
-use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::thread::CapabilitySet;
 
 use super::caller::{Caller, PathArgument, Pinned};
 use super::open::Opening;
-use super::{Answer, Reply, errno};
+use super::{Answer, Reply};
 use crate::sandbox::{Act, Refusal, Remedy, Right};
 use crate::watch::harmless;
 use crate::watch::resolve::{LastLink, Place};
@@ -160,7 +160,7 @@ fn write_own(opening: &Opening<'_>, process: Pid, name: &str) -> Option<Answer> 
 }
 
 fn hand_over_copy(opening: &Opening<'_>) -> Answer {
-    let mut copy = File::from(memfd_create("proc", MemfdFlags::CLOEXEC).map_err(errno)?);
+    let mut copy = File::from(memfd_create("proc", MFdFlags::MFD_CLOEXEC)?);
     let copying = File::open(opening.file)
         .and_then(|original| io::copy(&mut original.take(MAX_COPY_BYTES), &mut copy))
         .and_then(|_| copy.rewind());

@@ -10,9 +10,10 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::socket::{self, UnixAddr};
+use nix::sys::socket::{self, SockType, SockaddrStorage, UnixAddr, sockopt};
 use nix::unistd::AccessFlags;
-use rustix::net::{AddressFamily, SocketType, sockopt};
+use rustix::net::AddressFamily;
+use rustix::net::sockopt::socket_domain;
 use rustix::thread::CapabilitySet;
 
 use super::caller::{Caller, Pinned};
@@ -168,7 +169,7 @@ fn check_could_connect(name: &Path, file: Option<&Pinned>) -> nix::Result<()> {
 
 fn connect_other(caller: &Caller, socket: OwnedFd, address: Address, bytes: Vec<u8>) -> Answer {
     let session = &caller.session;
-    let is_stream = sockopt::socket_type(&socket).map_err(errno)? == SocketType::STREAM;
+    let is_stream = socket::getsockopt(&socket, sockopt::SockType)? == SockType::Stream;
     let destination = match address {
         _ if session.network_is_open() => None,
         Address::Internet(to) if is_stream => Some(to),
@@ -186,7 +187,9 @@ fn connect_other(caller: &Caller, socket: OwnedFd, address: Address, bytes: Vec<
         destination.map_or(Ok(()), |to| caller.session.check_destination(to))?;
         let connected = sys::socket::connect(socket.as_fd(), &bytes);
         // On loopback, even a connection that does not block is made by now.
-        if let Some(to) = destination.filter(|_| rustix::net::getpeername(&socket).is_ok()) {
+        if let Some(to) = destination
+            && socket::getpeername::<SockaddrStorage>(socket.as_raw_fd()).is_ok()
+        {
             caller.session.forgive_other_loopback(to);
         }
         connected
@@ -276,7 +279,7 @@ pub fn listen(caller: &Caller) -> Answer {
             false => Err(refuse(caller, Act::Listen, "a port", Remedy::Network)),
         };
     };
-    if sockopt::socket_domain(&socket).map_err(errno)? != AddressFamily::UNIX {
+    if socket_domain(&socket).map_err(errno)? != AddressFamily::UNIX {
         return Err(refuse(caller, Act::Listen, "a port", Remedy::Network));
     }
     let bound: UnixAddr = socket::getsockname(socket.as_raw_fd())?;
@@ -287,5 +290,6 @@ pub fn listen(caller: &Caller) -> Answer {
             return Err(refuse(caller, Act::Listen, name.display(), Remedy::Socket(name.into())));
         }
     }
+    // nix rejects a backlog above SOMAXCONN, which the kernel accepts.
     rustix::net::listen(&socket, caller.int(1)).map(|()| Reply::Return(0)).map_err(errno)
 }

@@ -9,13 +9,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use nix::errno::Errno;
-use nix::fcntl::{self, OFlag};
-use nix::sys::stat::Mode;
+use nix::fcntl::OFlag;
+use nix::pty::{posix_openpt, ptsname_r};
 use nix::unistd::{Pid, getsid};
 
+use super::Answer;
 use super::caller::Pinned;
 use super::open::Opening;
-use super::{Answer, errno};
 use crate::sandbox::{Act, Refusal, Remedy};
 use crate::{lock, procfs};
 
@@ -98,10 +98,8 @@ fn create(opening: &Opening<'_>) -> Answer {
         return Err(Errno::ENOSPC);
     }
     let kept = OFlag::from_bits_truncate(opening.flags) & (OFlag::O_ACCMODE | OFlag::O_NONBLOCK);
-    let master =
-        fcntl::open("/dev/ptmx", kept | OFlag::O_CLOEXEC | OFlag::O_NOCTTY, Mode::empty())?;
-    let name = rustix::pty::ptsname(&master, Vec::new()).map_err(errno)?;
-    let path = PathBuf::from(name.to_string_lossy().into_owned());
+    let master = posix_openpt(kept | OFlag::O_CLOEXEC | OFlag::O_NOCTTY)?;
+    let path = PathBuf::from(ptsname_r(&master)?);
     let terminal = Pinned::at(&path)?;
     terminals.push((path, terminal));
     opening.caller.return_descriptor(master.as_fd(), opening.flags & libc::O_CLOEXEC != 0)

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::time::TimeSpec;
 use nix::time::clock_getcpuclockid;
-use nix::unistd::Pid;
+use nix::unistd::{Pid, SysconfVar, sysconf};
 
 use crate::procfs;
 use crate::protocol::{Limit, Limits};
@@ -148,7 +148,8 @@ fn cpu_clock(pid: Pid) -> Option<TimeSpec> {
 }
 
 fn resident_bytes(process: &Process) -> u64 {
-    process.resident_pages * rustix::param::page_size() as u64
+    let page_bytes = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().expect("Linux has a page size");
+    process.resident_pages * page_bytes as u64
 }
 
 fn proportional_bytes(processes: &[Process]) -> u64 {

@@ -16,15 +16,16 @@ use std::collections::VecDeque;
 use std::ffi::CString;
 use std::io::{self, Read};
 use std::net::Shutdown;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
+use nix::sys::socket::{MsgFlags, recv};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
-use rustix::net::{RecvFlags, recv};
 
 use crate::broker::Service;
 use crate::protocol::{Launch, Warmth};
@@ -171,9 +172,9 @@ impl Servers {
     pub fn take_exit(&mut self) -> Option<Reaped> {
         let server = self.kept.front_mut()?;
         let (fork, mut bytes) = (server.task?, [0; Record::BYTES]);
-        let received = recv(&server.socket, &mut bytes, RecvFlags::DONTWAIT);
-        match received.map(|(length, _)| (length, Record::decode(bytes, fork))) {
-            Err(rustix::io::Errno::AGAIN) => None,
+        let received = recv(server.socket.as_raw_fd(), &mut bytes, MsgFlags::MSG_DONTWAIT);
+        match received.map(|length| (length, Record::decode(bytes, fork))) {
+            Err(Errno::EAGAIN) => None,
             Ok((Record::BYTES, Ok(Record::Exited(reaped)))) => {
                 (server.task, server.last_used) = (None, Instant::now());
                 self.tree.set_running_fork(None);

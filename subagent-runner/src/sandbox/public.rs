@@ -13,9 +13,10 @@ use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{Access, AtFlags, CWD, FileType, Mode, OFlags, RawDir, accessat, openat, statat};
-use rustix::io::Errno;
-use rustix::process::geteuid;
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, openat};
+use nix::sys::stat::{Mode, fstatat};
+use nix::unistd::geteuid;
+use rustix::fs::{Access, FileType, RawDir, accessat};
 
 use super::witness::Witness;
 
@@ -58,7 +59,7 @@ impl HeadStart {
 impl Survey {
     pub fn of_etc() -> Self {
         let mut walk = Walk { found: Self::default(), entries_left: usize::MAX };
-        let reads_nothing_private = walk.visit(CWD, ETC.as_ref(), &mut ETC.into());
+        let reads_nothing_private = walk.visit(AT_FDCWD, ETC.as_ref(), &mut ETC.into());
         // Every rule is copied at each start. An ordinary user, whom modes keep out, mostly needs one.
         if reads_nothing_private && !geteuid().is_root() {
             walk.found.public = vec![ETC.into()];
@@ -96,7 +97,7 @@ impl Survey {
         let mut walk = Walk { found: Self::default(), entries_left: limit };
         // A link is followed before rules apply, so only its target's place matters.
         if !top.is_symlink() {
-            walk.add(CWD, top.as_os_str(), &mut top.to_owned());
+            walk.add(AT_FDCWD, top.as_os_str(), &mut top.to_owned());
         }
         (walk.entries_left > 0).then_some(walk.found)
     }
@@ -115,7 +116,7 @@ pub fn is_public_file(path: &Path) -> bool {
 }
 
 fn is_directory(mode: u32) -> bool {
-    FileType::from_raw_mode(mode) == FileType::Directory
+    mode & libc::S_IFMT == libc::S_IFDIR
 }
 
 fn is_public(mode: u32) -> bool {
@@ -132,7 +133,7 @@ impl Walk {
     /// Adds the public entries of the directory `name` in `parent`, which is at `path`, and returns
     /// whether we can read no others. It spares the system calls that `std::fs` would add.
     fn visit(&mut self, parent: BorrowedFd<'_>, name: &OsStr, path: &mut PathBuf) -> bool {
-        let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let flags = OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
         let Ok(directory) = openat(parent, name, flags, Mode::empty()) else { return false };
         let mut buffer = [MaybeUninit::uninit(); 8 << 10];
         let mut entries = RawDir::new(&directory, &mut buffer);
@@ -163,12 +164,14 @@ impl Walk {
 
     /// Returns whether we can read only what is public of this entry.
     fn add(&mut self, directory: BorrowedFd<'_>, name: &OsStr, path: &mut PathBuf) -> bool {
-        let Ok(stat) = statat(directory, name, AtFlags::SYMLINK_NOFOLLOW) else { return false };
+        let Ok(stat) = fstatat(directory, name, AtFlags::AT_SYMLINK_NOFOLLOW) else { return false };
         let mode = stat.st_mode;
         if !is_public(mode) {
             let needed = if is_directory(mode) { Access::EXEC_OK } else { Access::READ_OK };
-            // Without EACCESS, the check would leave out a capability that the task keeps.
-            return accessat(directory, name, needed, AtFlags::EACCESS) == Err(Errno::ACCESS);
+            // Without EACCESS, the check would leave out a capability that the task keeps. nix goes
+            // through glibc, which before 2.33 does not pass that flag to the kernel.
+            let checked = accessat(directory, name, needed, rustix::fs::AtFlags::EACCESS);
+            return checked == Err(rustix::io::Errno::ACCESS);
         }
         let before = self.found.public.len();
         if is_directory(mode) && !self.visit(directory, name, path) {

@@ -2,7 +2,8 @@
 
 use anyhow::{Result, anyhow};
 use nix::errno::Errno;
-use rustix::process::{PidfdFlags, PidfdGetfdFlags, geteuid, getpid, pidfd_getfd, pidfd_open};
+use nix::unistd::geteuid;
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
 
 use super::Variant;
 use crate::sys;
