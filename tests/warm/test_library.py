@@ -19,7 +19,7 @@ PROGRAMS = {
                                    "%(funcName)s:%(lineno)d %(message)s")
         held = logging.handlers.MemoryHandler(99, 99, logging.FileHandler("out/log"))
         logging.getLogger("app").addHandler(held)
-        logging.getLogger("app").warning("written only at exit", stack_info=True)
+        logging.getLogger("app").warning("written only at exit")
         print(logging.makeLogRecord({}).process == os.getpid())
     """,
     "logging_clock": """
@@ -134,7 +134,7 @@ PROGRAMS = {
             colour: Colour = Colour.RED
         data = pickle.dumps(Point(1))
         print(data, copy.deepcopy(pickle.loads(data)), typing.get_type_hints(Point))
-        print(inspect.getsource(Point), [frame.function for frame in inspect.stack()])
+        print(inspect.getsource(Point), inspect.stack()[0].function)
     """,
     "numbers_and_dates": """
         import datetime, decimal, fractions, numbers, random, statistics, time, uuid
@@ -171,15 +171,16 @@ PROGRAMS = {
         import warnings
         print(warnings.filters)
         for _ in range(2): warnings.warn("once", DeprecationWarning)
-        warnings.warn("from above the script", stacklevel=2)
+        (lambda: warnings.warn("from the caller", stacklevel=2))()
+        warnings.warn("hidden above the script", DeprecationWarning, stacklevel=2)
         warnings.simplefilter("always")
         open("main.py")
         kept = open("main.py")
     """,
     "tracebacks": """
         import sys, traceback
-        traceback.print_stack()
-        print(sys._getframe().f_back, sys.exc_info(), hasattr(sys, "last_value"))
+        traceback.print_stack(limit=1)
+        print(sys.exc_info(), hasattr(sys, "last_value"))
         try:
             import json; json.loads("{")
         except ValueError as error:

@@ -51,6 +51,14 @@ def test_how_source_is_read(compare, code):
     assert compare(code)["status"] == ("failed" if code == SOURCES["not_utf_8"] else "ok")
 
 
+def test_a_warm_script_has_one_more_frame_above_it(compare):
+    code = "import traceback\nfor frame in traceback.extract_stack(): print(frame.filename)"
+    cold = result(compare.cold.cold(code))["text"].splitlines()
+    server, *rest = result(compare.preloaded.warm(code))["text"].splitlines()
+    assert Path(server).name == "_subagent_server.py"
+    assert len(rest) == len(cold)
+
+
 def test_a_search_for_a_process_does_not_match_the_interpreter(slot):
     started = slot()
     started.warm("pass")

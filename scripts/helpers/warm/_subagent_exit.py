@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _FILES = (_io.FileIO, _io.BufferedReader, _io.BufferedWriter, _io.BufferedRandom, _io.TextIOWrapper)
 _GENERATOR = type(_ for _ in ())
-# Their callbacks only tidy their own tables.
+# The weak reference callbacks of these modules only tidy the modules' own tables.
 _BOOKKEEPERS = ("_frozen_importlib", "importlib._bootstrap", "_weakrefset", "logging")
 
 
@@ -30,7 +30,9 @@ class LastHandler:
     code: "int | None" = None  # Set when the script has ended with a plain exit code.
 
     def __init__(self, gc: "Any") -> None:
-        self.gc, self.canary, self.has_run = gc, [None], False
+        self.gc = gc
+        self.canary = [None]
+        self.has_run = False
 
     def __call__(self) -> None:
         self.has_run = True
@@ -46,7 +48,7 @@ class LastHandler:
             return False
         try:
             objects = [one for one in self.gc.get_objects() if one is not self]
-            # Without the canary, the script has frozen objects of its own.
+            # If the canary is not listed, the script has called `gc.freeze` and hidden its objects.
             if id(self.canary) not in map(id, objects) or _has_unfinished(objects):
                 return False
             for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):

@@ -1,7 +1,7 @@
 """Standard modules that are imported once, and handed to each task only when it imports them.
 
-Until then they are on a shelf, out of `sys.modules`, so a task sees what a cold start would show
-it. If importing a module afresh could give another result, it is imported afresh.
+Until then they are kept in `_preloaded`, out of `sys.modules`, so a task sees what a cold start
+would show it. If importing a module afresh could give another result, it is imported afresh.
 """
 
 import builtins
@@ -28,21 +28,25 @@ PRELOADABLE = """
     uuid warnings zipfile zlib __future__
 """.split()
 if sys.version_info < (3, 13):
-    # The C parts of these start once in a process, and would keep shelved modules beside fresh ones.
+    # The C parts of these are initialised once in a process. They would go on using the preloaded
+    # modules after a task had imported fresh ones.
     for _name in ("decimal", "fractions", "pickle", "statistics"):
         PRELOADABLE.remove(_name)
 _NUMBERS = {name: number for number, name in enumerate(PRELOADABLE)}
 
 _importlib: "Any" = sys.modules["_frozen_importlib"]
-_import_afresh, _import = _importlib._find_and_load, builtins.__import__
+_find_and_load = _importlib._find_and_load
+_ModuleLockManager = _importlib._ModuleLockManager
+_import = builtins.__import__
 _at_start = {
     name: module
     for name, module in sys.modules.items()
     if name not in ("__main__", __name__) and module
 }
-_finders, _path = list(sys.meta_path), sys.path[1:]
+_finders = list(sys.meta_path)
+_path = sys.path[1:]
 
-_shelf: "dict[str, Any]" = {}
+_preloaded: "dict[str, Any]" = {}
 _imports: dict[str, set[str]] = {}  # What each module imports, or tries to.
 _bundles: "dict[str, _Bundle]" = {}
 _attached: set[str] = set()  # Modules that are an attribute of their package.
@@ -52,7 +56,7 @@ wanted: "Any" = bytearray(len(PRELOADABLE))  # A task sets the byte of each modu
 
 
 class _Bundle:
-    """A shelved module, and all that importing it would import."""
+    """A preloaded module, and all that importing it would import."""
 
     def __init__(self, name: str) -> None:
         names, pending = {name}, [name]
@@ -61,7 +65,7 @@ class _Bundle:
             names |= more
             pending += more
         self.names = frozenset(names)
-        self.modules = {name: module for name, module in _shelf.items() if name in names}
+        self.modules = {name: module for name, module in _preloaded.items() if name in names}
 
     def is_as_if_fresh(self) -> bool:
         if any(finder not in _finders for finder in sys.meta_path):
@@ -73,7 +77,7 @@ class _Bundle:
             return False
         for name in present:
             module = sys.modules[name]
-            if module is not (_shelf.get(name) or _at_start.get(name, self)):
+            if module is not (_preloaded.get(name) or _at_start.get(name, self)):
                 return False
             # A member that the task has replaced would be bound by `from module import name`.
             if not _definitions[name].items() <= vars(module).items():
@@ -101,7 +105,7 @@ def _is_shadowed(names: frozenset[str]) -> bool:
 def _show(modules: "dict[str, Any]") -> None:
     for name in _attached & modules.keys():
         package, _, child = name.rpartition(".")
-        setattr(_shelf.get(package) or _at_start[package], child, modules[name])
+        setattr(_preloaded.get(package) or _at_start[package], child, modules[name])
     sys.modules.update(modules)
 
 
@@ -115,25 +119,22 @@ def refresh(shown: "dict[str, Any]" = _at_start) -> None:
         logging.atexit.register(logging.shutdown)
 
 
-def _find_and_load(name: str, import_: object) -> "Any":
-    bundle = _bundles.get(name)
-    if name in sys.modules:
-        pass
-    elif bundle and bundle.is_as_if_fresh():
-        missing = {key: value for key, value in bundle.modules.items() if key not in sys.modules}
-        _shown.update(missing)
-        refresh(missing)
-        _show(missing)
-        return missing[name] if name in missing else sys.modules[name]
-    elif name in _NUMBERS:
-        wanted[_NUMBERS[name]] = 1
-    return _import_afresh(name, import_)
+def _before_import(name: str) -> "Any":
+    """Puts `name` in `sys.modules` if it is preloaded. Returns the lock that importlib asked for.
 
-
-# Tracebacks and warnings leave out the frames of this file name.
-_find_and_load.__code__ = _find_and_load.__code__.replace(
-    co_filename=_import_afresh.__code__.co_filename
-)
+    importlib takes a module's lock, looks in `sys.modules`, and only then loads the module. This
+    function has returned by then, so it is not on the stack while an imported module runs.
+    """
+    if name not in sys.modules:
+        bundle = _bundles.get(name)
+        if bundle and bundle.is_as_if_fresh():
+            missing = {key: one for key, one in bundle.modules.items() if key not in sys.modules}
+            _shown.update(missing)
+            refresh(missing)
+            _show(missing)
+        elif name in _NUMBERS:
+            wanted[_NUMBERS[name]] = 1
+    return _ModuleLockManager(name)
 
 
 def _trace(name: str) -> None:
@@ -146,7 +147,7 @@ def _trace(name: str) -> None:
         _imports.setdefault(name, set()).update(filter(None, name.rpartition(".")[:1]))
         loading.append(name)
         try:
-            return _import_afresh(name, import_)
+            return _find_and_load(name, import_)
         finally:
             # A module may enter others in `sys.modules` by hand.
             for alias in sys.modules.keys() - before - _imports.keys():
@@ -164,38 +165,42 @@ def _trace(name: str) -> None:
         needs.update(sys.modules.keys() & {f"{full}.{child}" for child in fromlist or ()})
         return module
 
-    _importlib._find_and_load, builtins.__import__ = traced_load, traced_import
+    _importlib._ModuleLockManager = _ModuleLockManager
+    _importlib._find_and_load = traced_load
+    builtins.__import__ = traced_import
     try:
         _import(name)
     except ImportError:
         pass
     finally:
-        _importlib._find_and_load, builtins.__import__ = _find_and_load, _import
+        _importlib._ModuleLockManager = _before_import
+        _importlib._find_and_load = _find_and_load
+        builtins.__import__ = _import
 
 
 def load(names: list[str]) -> "list[Any]":
-    """Imports `names` onto the shelf, and returns them: None for one that is missing."""
-    _show(_shelf)
+    """Preloads the modules in `names` and returns them, with None for one that is missing."""
+    _show(_preloaded)
     for name in names:
         _NUMBERS.pop(name, None)
         _trace(name)
     for name in [name for name in sys.modules if name in _imports and name not in _at_start]:
-        _shelf[name] = sys.modules.pop(name)
-    for name, module in _shelf.items():
+        _preloaded[name] = sys.modules.pop(name)
+    for name, module in _preloaded.items():
         package, _, child = name.rpartition(".")
-        members = vars(_shelf.get(package) or _at_start.get(package, _Bundle))
+        members = vars(_preloaded.get(package) or _at_start.get(package, _Bundle))
         if members.get(child) is module:
             _attached.add(name)
             del members[child]
-    if "logging" in _shelf:
-        _shelf["logging"].atexit.unregister(_shelf["logging"].shutdown)
-    for name, module in {**_at_start, **_shelf}.items():
+    if "logging" in _preloaded:
+        _preloaded["logging"].atexit.unregister(_preloaded["logging"].shutdown)
+    for name, module in {**_at_start, **_preloaded}.items():
         members = vars(module) if module and module is not sys else {}
         _definitions[name] = {
             key: value for key, value in members.items() if key[0] != "_" or callable(value)
         }
-    _bundles.update({name: _Bundle(name) for name in _shelf if _shelf[name]})
-    return [_shelf.get(name) or _at_start.get(name) for name in names]
+    _bundles.update({name: _Bundle(name) for name in _preloaded if _preloaded[name]})
+    return [_preloaded.get(name) or _at_start.get(name) for name in names]
 
 
 def has_foreign_native_code() -> bool:
@@ -205,7 +210,7 @@ def has_foreign_native_code() -> bool:
     others = [
         module
         for name, module in list(sys.modules.items())
-        if _shelf.get(name) is not module and _at_start.get(name) is not module
+        if _preloaded.get(name) is not module and _at_start.get(name) is not module
     ]
     is_plain = type(sys)
     return any(
@@ -216,7 +221,7 @@ def has_foreign_native_code() -> bool:
 
 
 def release() -> None:
-    """Empties the shelf, which would keep modules alive that a cold interpreter lets go."""
-    _importlib._find_and_load = _import_afresh
-    for kept in (_bundles, _shelf, _definitions, _at_start):
+    """Drops the preloaded modules, so that finalisation frees what it would in a cold start."""
+    _importlib._ModuleLockManager = _ModuleLockManager
+    for kept in (_bundles, _preloaded, _definitions, _at_start):
         kept.clear()

@@ -11,7 +11,10 @@ if TYPE_CHECKING:
 
 ctypes, _functools = preload.load(["ctypes", "_functools"])
 partial = _functools.partial
-_PR_SET_PDEATHSIG, _PR_SET_MM, _PR_SET_MM_MAP, _LANDLOCK_RESTRICT_SELF = 1, 35, 14, 446
+_PR_SET_PDEATHSIG = 1
+_PR_SET_MM = 35
+_PR_SET_MM_MAP = 14
+_LANDLOCK_RESTRICT_SELF = 446
 _WORD = ctypes.c_long
 _server = os.getpid()
 
@@ -21,8 +24,10 @@ def function(name: str, result: "Any", *parameters: "Any") -> "Any":
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
-_prctl, _syscall = function("prctl", ctypes.c_int, *[_WORD] * 5), function("syscall", *[_WORD] * 4)
-_sbrk, _keep = function("sbrk", _WORD, _WORD), function("Py_IncRef", None, ctypes.py_object)
+_prctl = function("prctl", ctypes.c_int, *[_WORD] * 5)
+_syscall = function("syscall", *[_WORD] * 4)
+_sbrk = function("sbrk", _WORD, _WORD)
+_keep = function("Py_IncRef", None, ctypes.py_object)
 _address_of = function("PyBytes_AsString", _WORD, ctypes.py_object)
 
 with open("/proc/self/stat", "rb") as _stat:
@@ -50,7 +55,8 @@ def show_in_proc(strings: bytes, argument_bytes: int) -> None:
     _keep(strings)
     start = _address_of(strings)
     middle = start + argument_bytes
-    _layout[5], _layout[7:11] = _sbrk(0), (start, middle, middle, start + len(strings))
+    _layout[5] = _sbrk(0)
+    _layout[7:11] = (start, middle, middle, start + len(strings))
     _prctl(_PR_SET_MM, _PR_SET_MM_MAP, _layout_address, 13 * 8, 0)
 
 

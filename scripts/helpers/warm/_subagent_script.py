@@ -1,6 +1,5 @@
-"""Runs a script as Python does: with no frame above it, and with the same ending."""
+"""Runs a script as `__main__`, and handles its ending as Python does."""
 
-import _io
 import os
 import sys
 
@@ -10,11 +9,16 @@ globals()["__builtins__"] = dict(vars(sys.modules["builtins"]))  # A script may 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from functools import partial
     from typing import Any
+else:
+    partial = process.partial
 
 _FILE_INPUT = 257
-_OBJECT, _TEXT = process.ctypes.py_object, process.ctypes.c_char_p
-_POINTER, _INT = process.ctypes.c_void_p, process.ctypes.c_int
+_OBJECT = process.ctypes.py_object
+_TEXT = process.ctypes.c_char_p
+_POINTER = process.ctypes.c_void_p
+_INT = process.ctypes.c_int
 _fopen = process.function("fopen", _POINTER, _TEXT, _TEXT)
 _run_text = process.function("PyRun_StringFlags", _OBJECT, _TEXT, _INT, _OBJECT, _OBJECT, _POINTER)
 _run_file = process.function(
@@ -23,35 +27,14 @@ _run_file = process.function(
 loaders = sys.modules["_frozen_importlib_external"]
 
 
-class Ended(BaseException):
-    """Its context is what the script raised, if anything."""
+def as_main(words: list[bytes], cwd: bytes) -> "Callable[[], object]":
+    """Returns a function that runs the script which the command line `words` names.
 
-
-class Script(_io._IOBase):
-    """Delegate to it from a generator, and close that: the script runs, and `Ended` is raised.
-
-    A generator closes its delegate while its own frame is off the stack. A file's `close`, which
-    is written in C, calls `flush`, marks the file closed, and chains the two steps' exceptions.
+    It uses the C functions that Python itself uses, so the source is decoded in the same way.
     """
-
-    def __init__(self, run: "Callable[[], object]") -> None:
-        vars(self)["flush"] = run
-
-    def __next__(self) -> "Any":
-        return None
-
-    def __setattr__(self, closed: str, value: object) -> None:
-        vars(self).clear()
-        vars(self)[closed] = value
-        if closed == "__IOBase_closed":
-            raise Ended
-
-
-def as_main(words: list[bytes], cwd: bytes) -> Script:
-    """The script that the command line `words` would run."""
     names = vars(sys.modules["__main__"])
     if words[1] == b"-c":
-        return Script(process.partial(_run_text, words[2], _FILE_INPUT, names, names, None))
+        return partial(_run_text, words[2], _FILE_INPUT, names, names, None)
     path = words[1] if words[1].startswith(b"/") else cwd + b"/" + words[1]
     file = _fopen(path, b"rbe")
     if not file:
@@ -59,12 +42,12 @@ def as_main(words: list[bytes], cwd: bytes) -> Script:
     name = os.fsdecode(path)
     names.update(__file__=name, __cached__=None)
     names["__loader__"] = loaders.SourceFileLoader("__main__", name)
-    return Script(process.partial(_run_file, file, path, _FILE_INPUT, names, names, 1, None))
+    return partial(_run_file, file, path, _FILE_INPUT, names, names, 1, None)
 
 
 def conclude(error: "BaseException | None") -> "Any":
     """Does what Python does when a script has ended, and returns the argument for `exit`."""
-    names = vars(sys.modules.get("__main__", Ended))
+    names = getattr(sys.modules.get("__main__"), "__dict__", {})
     is_file = "__cached__" in names
     for stream in ("stderr", "stdout") if is_file else ():
         try:
@@ -74,7 +57,8 @@ def conclude(error: "BaseException | None") -> "Any":
     if isinstance(error, SystemExit):
         return error.code
     if error is not None:
-        last = sys.last_type, sys.last_value, sys.last_traceback = _explode(error)
+        _start_at_callee(error)
+        last = sys.last_type, sys.last_value, sys.last_traceback = _exc_info(error)
         if sys.version_info >= (3, 12):
             sys.last_exc = error
         try:
@@ -83,8 +67,8 @@ def conclude(error: "BaseException | None") -> "Any":
             return exit.code
         except BaseException as second:
             print("Error in sys.excepthook:", file=sys.stderr)
-            second.__traceback__ = second.__traceback__.tb_next  # type: ignore[union-attr]
-            sys.__excepthook__(*_explode(second))
+            _start_at_callee(second)
+            sys.__excepthook__(*_exc_info(second))
             print("\nOriginal exception was:", file=sys.stderr)
             sys.__excepthook__(*last)
     for name in ("__file__", "__cached__") if is_file else ():
@@ -92,5 +76,11 @@ def conclude(error: "BaseException | None") -> "Any":
     return KeyboardInterrupt if type(error) is KeyboardInterrupt else int(error is not None)
 
 
-def _explode(error: BaseException) -> "tuple[Any, BaseException, Any]":
+def _start_at_callee(error: BaseException) -> None:
+    """Makes a traceback start in the script's code, and not at the line that caught the error."""
+    if error.__traceback__:
+        error.__traceback__ = error.__traceback__.tb_next
+
+
+def _exc_info(error: BaseException) -> "tuple[Any, BaseException, Any]":
     return type(error), error, error.__traceback__

@@ -16,16 +16,17 @@ import _subagent_script as script
 globals()["__builtins__"] = dict(vars(sys.modules["builtins"]))  # A script may patch the real ones.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Generator
-    from typing import Any
+    from collections.abc import Callable
+    from typing import Any, NoReturn
 
 TITLE = b"subagent-warm\0"  # A check that runs `pgrep -f server.py` must not find this file.
 READY, RUNNING, EXITED = 1, 2, 3
 
-gc, atexit, mmap, resource, socket, struct, operator = preload.load(
-    ["gc", "atexit", "mmap", "resource", "_socket", "_struct", "_operator"]
+gc, atexit, mmap, resource, socket, struct = preload.load(
+    ["gc", "atexit", "mmap", "resource", "_socket", "_struct"]
 )
-RECORD, HEADER = struct.Struct("4q"), struct.Struct("3I")
+RECORD = struct.Struct("4q")
+HEADER = struct.Struct("3I")
 loaders = script.loaders
 
 
@@ -83,10 +84,13 @@ def fork_for_each_task() -> None:
             preload.load([name for name, byte in zip(preload.PRELOADABLE, wanted[:]) if byte])
 
 
-def become_task() -> script.Script:
-    """Waits for a task, takes on all that is its own, and returns its script."""
+def become_task() -> "Callable[[], object]":
+    """Waits for a task and sets this process up for it. Returns a function that runs its script."""
     process.die_with_server()
-    os.setsid() if own_session else os.setpgid(0, 0)
+    if own_session:
+        os.setsid()
+    else:
+        os.setpgid(0, 0)
     handler.canary = [None]
     tell(READY, os.getpid())
     header, [(_, _, rights)], _, _ = control.recvmsg(HEADER.size, 64)
@@ -116,24 +120,15 @@ def become_task() -> script.Script:
     return task
 
 
-def serve() -> "Generator[Any, None, None]":
-    sys.excepthook = usual_excepthook
-    for name in ("last_exc", "last_type", "last_value", "last_traceback"):
-        vars(sys).pop(name, None)
-    fork_for_each_task()
-    try:
-        task = become_task()
-    except BaseException:
-        os._exit(1)
-    try:
-        yield from task
-    except script.Ended as ended:
-        error = [ended.__context__]
-    code = script.conclude(error.pop())
+def exit_as_python_would(code: "Any") -> "NoReturn":
+    """Ends the task's process. `code` comes from `script.conclude`."""
+    if code is KeyboardInterrupt:
+        # Python finalises and then dies of SIGINT. The script's traceback is printed already.
+        sys.excepthook = lambda *_: None
+        raise KeyboardInterrupt
     if code is None or (type(code) in (int, bool) and 0 <= code < 256):
         ending.LastHandler.code = code or 0
-    if code is not KeyboardInterrupt:  # Of that, Python goes on to die by SIGINT.
-        raise SystemExit(code)
+    raise SystemExit(code)
 
 
 def has_state_of_its_own() -> bool:
@@ -145,7 +140,7 @@ def has_state_of_its_own() -> bool:
         or os.listdir(os.environ["TMPDIR"])
         or sys.gettrace()
         or sys.getprofile()
-        or type(serve) in map(type, finalisers)
+        or type(tell) in map(type, finalisers)
     )
 
 
@@ -154,7 +149,8 @@ if sys.implementation.name != "cpython" or not (3, 9) <= sys.version_info < (3, 
 if has_state_of_its_own():
     sys.exit("start-up code has left state behind")
 
-own_session, library = sys.argv[1] == "session", os.path.dirname(sys.path[0])
+own_session = sys.argv[1] == "session"
+library = os.path.dirname(sys.path[0])
 sys.path_importer_cache.pop(sys.path.pop(0))
 control = socket.socket(fileno=os.dup(0))
 ours = [sys.modules.pop(module.__name__) for module in (preload, ending, process, script)]
@@ -165,18 +161,25 @@ vars(sys.modules["__main__"]).update(
     **{name: {} for name in ["__annotations__"] if sys.version_info < (3, 14)},
     __builtins__=sys.modules["builtins"],
 )
+__name__ = "_subagent_server"  # From here on, `__main__` is the task's script.
 process.show_in_proc(TITLE, len(TITLE))
 watched = start_up_files()
 stamps = list(map(stamp, watched))
 compile_helper_once()
 handler = sys.modules["_weakref"].proxy(atexit.register(ending.LastHandler(gc)))
 
-# Python calls `excepthook` with no frame on the stack. This one runs `serve` up to its `yield`,
-# and then closes it, all from C.
-server = serve()
-steps = map(operator.methodcaller("__call__"), [server.__next__, server.close])
-usual_excepthook = sys.excepthook
-sys.excepthook = process.partial(
-    process.function("PySequence_List", *[process.ctypes.py_object] * 5), steps
-)
-raise KeyboardInterrupt  # So that Python dies by SIGINT if `serve` returns.
+fork_for_each_task()
+try:
+    run_script = become_task()
+except BaseException:
+    os._exit(1)
+
+# The script is run from the top level, so that it has only this one frame above it.
+raised: "list[BaseException]" = []
+try:
+    run_script()
+except BaseException as error:
+    raised.append(error)
+# Keep no reference to the script's globals or frames, which would delay the closing of its files.
+del run_script
+exit_as_python_would(script.conclude(raised.pop() if raised else None))
