@@ -4,10 +4,10 @@
 //! dispatcher ── runner ── script ── its children
 //! ```
 //!
-//! A *runner* is a long-lived process that runs one task at a time. It is a subreaper, so all of
-//! its descendants belong to that task, wherever they try to go. The dispatcher sends it a
+//! A *runner* is a long-lived process that runs one task at a time. It is a subreaper, so a process
+//! of the task stays its descendant even after daemonising. The dispatcher sends it a
 //! [`protocol::Launch`] with the script's pipes, reads those pipes itself, and gets a
-//! [`protocol::Ending`] once nothing of the task is left.
+//! [`protocol::Ending`] once every process of the task has ended.
 //!
 //! A runner has up to three kinds of thread:
 //!

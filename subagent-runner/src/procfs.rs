@@ -15,7 +15,8 @@ pub fn stat_field<T: FromStr>(stat: &[u8], number: usize) -> Option<T> {
     str::from_utf8(&stat[after_name..]).ok()?.split_ascii_whitespace().nth(number - 3)?.parse().ok()
 }
 
-/// `fs::read` asks for the size first, which `/proc` does not know.
+/// Reads a file in `/proc`. `fs::read` would waste a system call on asking for the file's size,
+/// which `/proc` does not know.
 pub fn read_proc(path: &str) -> Option<Vec<u8>> {
     let mut content = Vec::with_capacity(1024);
     fs::File::open(path).ok()?.take(u64::MAX).read_to_end(&mut content).ok()?;
@@ -45,7 +46,7 @@ pub fn executable(thread: Pid) -> Option<PathBuf> {
 
 /// The process and the rest of a path such as `/proc/7/fd/1` or `/proc/7/task/8/fd/1`.
 pub fn split_proc_path(path: &Path) -> Option<(Pid, &Path)> {
-    // Every watched path is asked this, and few are in `/proc`.
+    // This runs for every path that a task uses, and few of those are in `/proc`.
     if !path.as_os_str().as_encoded_bytes().starts_with(b"/proc/") {
         return None;
     }

@@ -1,5 +1,5 @@
-//! What the dispatcher and a runner say to each other. Both are the same build, so none of this
-//! is a stable format.
+//! The messages between the dispatcher and a runner. Both are the same build, so none of this is a
+//! stable format.
 
 use std::ffi::{CString, OsString};
 use std::time::Duration;
@@ -18,18 +18,21 @@ pub const RUNNER_NAME: &str = "subagent-runner";
 pub struct Setup {
     /// The runner's part of the dispatcher's scratch directory. It holds the tasks' `TMPDIR`.
     pub slot: OsString,
-    /// The soft limit on descriptors that scripts get: the caller's, before it was raised.
+    /// The soft limit on open descriptors that scripts get. It is the limit that the dispatcher was
+    /// started with, before it raised its own.
     pub descriptors: u64,
 }
 
 /// From the dispatcher to a runner.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Command {
-    /// Comes with stdin, stdout, stderr and, for a sandboxed task, its Landlock ruleset.
+    /// Starts a task. The message carries stdin, stdout, stderr and, for a sandboxed task, its
+    /// Landlock ruleset.
     Launch(Box<Launch>),
-    /// A task with this filter is coming, while its ruleset is still being built.
+    /// Announces a task that needs this filter, so that the runner can install the filter while the
+    /// dispatcher builds the ruleset.
     Expect(Variant),
-    /// Ignored when the task has ended in the meantime.
+    /// Stops the task. It is ignored if the task has ended in the meantime.
     Stop(Stop),
     /// Answers [`Report::Exited`]: whatever is still running may be killed now.
     Release,
@@ -40,7 +43,7 @@ pub enum Command {
 pub struct Launch {
     /// The file to execute.
     pub program: CString,
-    /// Starting with `argv[0]`.
+    /// The arguments, starting with `argv[0]`.
     pub args: Vec<CString>,
     /// `NAME=VALUE` entries.
     pub env: Vec<CString>,
@@ -50,13 +53,13 @@ pub struct Launch {
     pub limits: Limits,
     /// Canonical paths that the task may write, besides its `TMPDIR`.
     pub writable: Vec<OsString>,
-    /// `None` lifts the sandbox.
+    /// The sandbox, or `None` to run without one.
     pub sandbox: Option<Confinement>,
     /// Set for Python that may run in a fork of a warm interpreter.
     pub warmth: Option<Warmth>,
 }
 
-/// What it takes to start a task warm.
+/// What a runner needs to run a task in a fork of a warm Python interpreter.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Warmth {
     /// The script that makes the task's interpreter a server.
@@ -65,7 +68,8 @@ pub struct Warmth {
     pub first_path: CString,
     /// The names of the variables that only the task's own process may see.
     pub private: Vec<String>,
-    /// A digest of the Landlock rules. Domains nest, so a server with others would narrow them.
+    /// A digest of the task's Landlock rules. Landlock rules only stack, so a fork cannot regain
+    /// what its parent lacks. A warm interpreter is reused only if this digest matches.
     pub rules: u64,
     /// How long the server is kept without a task.
     pub lifetime: Duration,
@@ -104,7 +108,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// For a process that is only to be cleaned up after.
+    /// No limits, for a process that the runner only has to clean up after.
     pub fn none(grace: Duration) -> Self {
         let timeout = Duration::from_secs(u32::MAX.into());
         Self {
@@ -128,7 +132,8 @@ impl Limits {
         self.max_file.saturating_add(1)
     }
 
-    /// Whether a task can have written `max_file` bytes in this time. Most are too short.
+    /// Whether a task could have written `max_file` bytes in this time. Most tasks are too short
+    /// for that, which saves a search for oversized files.
     pub(crate) fn could_fill_a_file(&self, elapsed: Duration) -> bool {
         const BYTES_PER_SECOND: f64 = 10e9;
         elapsed.as_secs_f64() * BYTES_PER_SECOND >= self.max_file as f64
@@ -166,7 +171,7 @@ pub enum Stop {
     Timeout,
     /// It was silent for too long.
     Stalled,
-    /// Somebody asked.
+    /// It was cancelled.
     Cancelled,
     /// It used too much of something.
     Limit(Limit),
@@ -177,7 +182,7 @@ pub enum Stop {
 pub enum Report {
     /// The first process has exited and others remain, which may hold the pipes open.
     Exited,
-    /// Nothing of the task is left.
+    /// Every process of the task has ended.
     Ended(Box<Ending>),
     /// The process could not be started, for this reason.
     NotStarted(String),
@@ -186,12 +191,14 @@ pub enum Report {
 /// All that a runner knows about a finished task.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Ending {
-    /// `None` when not even SIGKILL ended the process in time, as on a dead network mount.
+    /// How the first process ended. It is `None` if even SIGKILL did not end the process in time,
+    /// as happens on a dead network mount.
     pub exit: Option<Exit>,
-    /// The first reason to stop the task, or a limit that it proved to have passed.
+    /// The first reason for which the task was stopped, or a limit that it was found to have
+    /// exceeded after it ended.
     pub stop: Option<Stop>,
-    /// Leftover processes were killed before [`Command::Release`], so the pipes' closing says
-    /// nothing about the script.
+    /// Whether leftover processes were killed before [`Command::Release`] came. If so, the pipes
+    /// may have closed before all output was written.
     pub drain_cut: bool,
     /// Wall clock time of the first process.
     pub elapsed: Duration,
@@ -203,7 +210,7 @@ pub struct Ending {
     pub findings: Findings,
     /// The names of the processes that were killed because the first one had exited.
     pub killed: Vec<String>,
-    /// Whether the runner and its `TMPDIR` are as good as new.
+    /// Whether the runner can take another task: no process is left, and the `TMPDIR` is clean.
     pub reusable: bool,
     /// Whether the task ran in a fork of a warm Python interpreter.
     pub was_warm: bool,

@@ -16,7 +16,8 @@ use nix::unistd::{UnlinkatFlags, geteuid, unlinkat};
 /// The name of the `TMPDIR` inside a slot's directory.
 pub const NAME: &str = "tmp";
 
-/// One directory serves every task of a slot, because Landlock rules bind to its inode.
+/// The `TMPDIR` of a runner's tasks. It is emptied between tasks and never made again, because
+/// Landlock rules bind to its inode.
 pub(crate) struct TmpDir {
     path: PathBuf,
     dir: File,
@@ -110,13 +111,13 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
 
 /// Empties `top`, and returns the size of the largest file in it.
 ///
-/// Each directory is moved up into `top` before it is entered, so depth costs neither stack nor
-/// descriptors, and a mount point, which cannot be moved, is never entered.
+/// Each directory is moved up into `top` before it is entered. A deep tree therefore needs neither
+/// recursion nor many descriptors. A mount point cannot be moved, so it is never entered.
 fn empty(top: BorrowedFd<'_>) -> io::Result<u64> {
     let mut largest = 0;
-    let mut hoisted: Vec<CString> = Vec::new();
+    let mut moved: Vec<CString> = Vec::new();
     let mut fresh_name = RandomState::new().hash_one(()) >> 1;
-    let mut clear = |dir: BorrowedFd<'_>, hoisted: &mut Vec<CString>| -> io::Result<()> {
+    let mut clear = |dir: BorrowedFd<'_>, moved: &mut Vec<CString>| -> io::Result<()> {
         for name in names_in(dir)? {
             let stat = fstatat(dir, &*name, AtFlags::AT_SYMLINK_NOFOLLOW)?;
             if stat.st_mode & libc::S_IFMT == libc::S_IFDIR {
@@ -124,7 +125,7 @@ fn empty(top: BorrowedFd<'_>) -> io::Result<u64> {
                 let new_name = CString::new(fresh_name.to_string())?;
                 fchmodat(dir, &*name, Mode::S_IRWXU, FchmodatFlags::FollowSymlink)?;
                 renameat(dir, &*name, top, &*new_name)?;
-                hoisted.push(new_name);
+                moved.push(new_name);
             } else {
                 largest = largest.max(stat.st_size as u64);
                 unlinkat(dir, &*name, UnlinkatFlags::NoRemoveDir)?;
@@ -132,10 +133,10 @@ fn empty(top: BorrowedFd<'_>) -> io::Result<u64> {
         }
         Ok(())
     };
-    clear(top, &mut hoisted)?;
-    while let Some(name) = hoisted.pop() {
+    clear(top, &mut moved)?;
+    while let Some(name) = moved.pop() {
         let flags = OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-        clear(openat(top, &*name, flags, Mode::empty())?.as_fd(), &mut hoisted)?;
+        clear(openat(top, &*name, flags, Mode::empty())?.as_fd(), &mut moved)?;
         unlinkat(top, &*name, UnlinkatFlags::RemoveDir)?;
     }
     Ok(largest)

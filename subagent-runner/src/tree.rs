@@ -190,7 +190,7 @@ pub fn kill_child(child: Pid) {
 }
 
 fn signal_group(group: Pid, signal: Signal) {
-    // To the kernel, group 0 is the sender's own and group 1 is everybody.
+    // `killpg` signals the sender's own group when given 0, and every process when given 1.
     if group.as_raw() > 1 && Ok(group) != getpgid(None) {
         let _ = killpg(group, signal);
     }

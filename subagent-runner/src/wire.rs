@@ -1,5 +1,6 @@
-//! Messages on a Unix stream socket: a 32-bit length, a postcard body, and descriptors attached
-//! to the first byte. Both halves keep their place, so they serve blocking and async callers.
+//! Messages on a Unix stream socket. Each is a 32-bit length and a postcard body, with any
+//! descriptors attached to the first byte. Sending and receiving can both resume after
+//! `WouldBlock`, so they work for blocking and async callers.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -34,7 +35,7 @@ impl<'fd> Outgoing<'fd> {
         Ok(Self::raw(frame, fds))
     }
 
-    /// Bytes that have a framing of their own.
+    /// Sends `frame` as it is, for a peer that has its own message format.
     pub(crate) fn raw(frame: Vec<u8>, fds: &'fd [BorrowedFd<'fd>]) -> Self {
         Self { frame, sent: 0, fds }
     }

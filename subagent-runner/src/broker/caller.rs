@@ -19,7 +19,7 @@ use super::{Answer, Reply, Session, errno, proc_files};
 use crate::procfs::{self, proc_value};
 use crate::sandbox::Brokering;
 use crate::sys::notify::Listener;
-use crate::watch::resolve::{LastLink, Place, Viewpoint};
+use crate::watch::resolve::{LastLink, Resolved, Viewpoint};
 
 #[derive(Clone)]
 pub struct Caller {
@@ -59,7 +59,8 @@ impl From<OwnedFd> for Pinned {
 }
 
 impl Pinned {
-    /// The file at a canonical path. A link in the path was put there since, and is refused.
+    /// Opens the file at a canonical path. It fails if a link has been put in the path since it was
+    /// resolved.
     pub fn at(path: &Path) -> nix::Result<Self> {
         let how = OpenHow::new()
             .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
@@ -112,7 +113,8 @@ impl Caller {
         self.word(index) as i32
     }
 
-    /// A caller that has been killed needs no reply. One that has been interrupted calls again.
+    /// Sends the answer. If that fails, the caller was either killed, and needs no answer, or
+    /// interrupted, and will make the call again.
     pub fn reply(&self, answer: Answer) {
         match answer {
             Ok(Reply::Return(value)) => {
@@ -207,21 +209,21 @@ impl Caller {
 
     /// Where `path` leads for the caller. The file can change at once, so this serves only to
     /// report. To act on a file, pin it.
-    pub fn resolve(&self, directory: RawFd, path: &Path, last_link: LastLink) -> Place {
-        let place = self.viewpoint().resolve(directory, path, last_link);
-        if matches!(place, Place::Unknown) {
+    pub fn resolve(&self, directory: RawFd, path: &Path, last_link: LastLink) -> Resolved {
+        let resolved = self.viewpoint().resolve(directory, path, last_link);
+        if matches!(resolved, Resolved::Unknown) {
             self.session.note_unseen_call();
         }
-        place
+        resolved
     }
 
     /// As [`Self::resolve`], for a path among the arguments.
-    pub fn locate(&self, argument: PathArgument, last_link: LastLink) -> Place {
+    pub fn locate(&self, argument: PathArgument, last_link: LastLink) -> Resolved {
         match self.path(argument.index) {
             Ok(path) => self.resolve(argument.directory, &path, last_link),
             Err(errno) => {
                 let _ = self.resume_unseen(errno);
-                Place::Nowhere
+                Resolved::Nowhere
             }
         }
     }
@@ -240,7 +242,8 @@ impl Caller {
 
     /// Looks up `path` as the caller would from its descriptor `directory`.
     pub fn pin(&self, directory: RawFd, path: &Path, follow: bool) -> nix::Result<Pinned> {
-        // Left alone, these would name the broker's descriptors. libc's `lchmod` uses them.
+        // If the broker opened one of these paths, it would get its own descriptors and not the
+        // caller's. libc's `lchmod` uses such paths.
         let by_number = format!("/proc/{}/fd", self.thread());
         let own = ["/proc/self/fd", "/proc/thread-self/fd", "/dev/fd", &by_number];
         let mut through_own = own.iter().flat_map(|prefix| path.strip_prefix(prefix));
@@ -256,8 +259,8 @@ impl Caller {
         if procfs::split_proc_path(path).is_some() {
             let last_link = if follow { LastLink::Follow } else { LastLink::Keep };
             match self.resolve(directory, path, last_link) {
-                Place::File(file, _) => return Pinned::at(&file),
-                Place::BehindOtherProcess(file) => proc_files::note_following(self, &file),
+                Resolved::File(file, _) => return Pinned::at(&file),
+                Resolved::BehindOtherProcess(file) => proc_files::note_following(self, &file),
                 _ => {}
             }
         }
@@ -274,8 +277,9 @@ impl Caller {
         file.map(Pinned::from)
     }
 
-    /// The caller's socket `fd` itself, with its options and its place in any epoll set. `None`
-    /// where the machine does not allow that, unless the broker made the socket.
+    /// Borrows the caller's socket `fd`. The result is the same socket, with the same options and
+    /// epoll registrations. It is `None` if this machine forbids borrowing, unless the broker made
+    /// the socket itself.
     pub fn socket(&self, fd: RawFd) -> nix::Result<Option<OwnedFd>> {
         if self.session.filter.brokering != Brokering::Full {
             let inode = stat(&self.link_to(fd)).map_err(|_| Errno::EBADF)?.st_ino;

@@ -1,8 +1,9 @@
 //! Stand-ins for datagram sockets.
 //!
-//! `sendmsg` takes its destination from memory, and is too common to trap. So a script never
-//! holds a datagram socket that can send: it gets one that goes nowhere, and when it connects
-//! that to a place it may use, one that goes to the broker.
+//! `sendmsg` takes its destination from memory, where the filter cannot check it, and is too common
+//! to trap. So a script never holds a datagram socket that can send. It first gets one that goes
+//! nowhere. When it connects that to an address that it may use, the broker swaps in a socket that
+//! leads to the broker.
 
 use std::fs::File;
 use std::io::Read;
@@ -15,13 +16,13 @@ use nix::sys::socket::{self, MsgFlags, SockFlag, SockType, UnixAddr, sockopt};
 use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType};
 
 use super::caller::Caller;
-use super::session::Muted;
+use super::session::MutedSocket;
 use super::{Answer, Reply, dns, errno, in_background};
 use crate::sandbox::{Act, Refusal, Remedy};
 use crate::sys;
 
 /// Above the kernel's default limit for one datagram on a Unix socket.
-const LARGEST_MESSAGE: usize = 256 << 10;
+const MAX_MESSAGE_BYTES: usize = 256 << 10;
 
 /// Of the flags that the script asked for, only `SOCK_NONBLOCK` applies to the broker's socket.
 fn socket_flags(requested: i32) -> SockFlag {
@@ -46,26 +47,28 @@ pub fn muted_udp(caller: &Caller, family: i32, flags: i32) -> nix::Result<OwnedF
 
 fn keep(caller: &Caller, socket: OwnedFd, peer: Option<OwnedFd>) -> nix::Result<OwnedFd> {
     let copy = socket.try_clone().map_err(|error| Errno::try_from(error).unwrap_or(Errno::EIO))?;
-    caller.session.keep_muted(Muted { socket, peer });
+    caller.session.keep_muted(MutedSocket { socket, peer });
     Ok(copy)
 }
 
-/// Two ends that keep message boundaries and, unlike a datagram pair, ignore any other address.
+/// Makes a connected pair that keeps message boundaries. Unlike a datagram pair, it cannot send to
+/// any other address.
 fn pair(flags: i32) -> nix::Result<(OwnedFd, OwnedFd)> {
     socket::socketpair(socket::AddressFamily::Unix, SockType::SeqPacket, None, socket_flags(flags))
 }
 
 /// A Unix socket that the kernel will never connect, because it has been connected already.
-pub fn dead_end(caller: &Caller, flags: i32) -> nix::Result<OwnedFd> {
+pub fn unconnectable_socket(caller: &Caller, flags: i32) -> nix::Result<OwnedFd> {
     pair(flags).and_then(|(end, peer)| keep(caller, end, Some(peer)))
 }
 
-pub fn is_dead_end(socket: &OwnedFd) -> bool {
+pub fn is_unconnectable(socket: &OwnedFd) -> bool {
     socket::getsockopt(socket, sockopt::SockType) == Ok(SockType::SeqPacket)
         && socket::getpeername::<UnixAddr>(socket.as_raw_fd()).is_ok()
 }
 
-/// Connects a dead end to a granted datagram socket, such as `/dev/log`. Nothing comes back.
+/// Connects an [`unconnectable_socket`] to a granted datagram socket, such as `/dev/log`. The
+/// broker passes the messages on, in that direction only.
 pub fn relay(caller: &Caller, stand_in: &OwnedFd, to: &UnixAddr) -> Answer {
     // Only a client that expects replies gives its socket a name.
     if !socket::getsockname::<UnixAddr>(stand_in.as_raw_fd())?.is_unnamed() {
@@ -95,7 +98,8 @@ fn intercept(
     let flags = OFlag::from_bits_truncate(fcntl(replaced, FcntlArg::F_GETFL)?);
     fcntl(&theirs, FcntlArg::F_SETFL(flags & OFlag::O_NONBLOCK))?;
     in_background(caller, move |caller| {
-        let (mut ours, mut message) = (File::from(ours), vec![0; LARGEST_MESSAGE]);
+        let mut ours = File::from(ours);
+        let mut message = vec![0; MAX_MESSAGE_BYTES];
         while let Ok(length @ 1..) = ours.read(&mut message) {
             if let Some(reply) = handle(caller, &message[..length]) {
                 let flags = MsgFlags::MSG_NOSIGNAL | MsgFlags::MSG_DONTWAIT;

@@ -14,7 +14,7 @@ const PTR: u16 = 12;
 const AAAA: u16 = 28;
 const NO_SUCH_NAME: u8 = 3;
 /// As many AAAA records as fit in 512 bytes beside the longest question.
-const MOST_ANSWERS: usize = 8;
+const MAX_ANSWERS: usize = 8;
 
 struct Question<'a> {
     name: String,
@@ -42,7 +42,8 @@ pub fn is_system_resolver(address: IpAddr) -> bool {
 pub fn answer(session: &Session, query: &[u8]) -> Option<Vec<u8>> {
     let question = parse(query)?;
     let name = &question.name;
-    // Programs look up the machine's own names in passing, as they do addresses.
+    // Many programs look up the machine's own name, or an address, without needing the answer.
+    // Neither is reported as a refusal.
     let own = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().to_lowercase();
     let is_known = |name: &str| {
         name == own || name == "localhost" || session.listed_names().any(|listed| listed == name)
@@ -70,14 +71,17 @@ pub fn answer(session: &Session, query: &[u8]) -> Option<Vec<u8>> {
 /// label left is taken whole, as `db.example.com` is on a machine in `example.com`.
 fn without_search_domain<'a>(name: &'a str, own_name: &str) -> &'a str {
     let mut domains = [configured("search"), configured("domain")].concat();
-    domains.extend(own_name.split_once('.').map(|(_, domain)| domain.to_owned()));
+    if let Some((_, domain)) = own_name.split_once('.') {
+        domains.push(domain.to_owned());
+    }
     let without =
         |domain: &String| name.strip_suffix(domain.trim_end_matches('.'))?.strip_suffix('.');
     domains.iter().filter_map(without).min_by_key(|rest| rest.len()).unwrap_or(name)
 }
 
 fn parse(query: &[u8]) -> Option<Question<'_>> {
-    let (mut labels, mut at) = (Vec::new(), HEADER);
+    let mut labels = Vec::new();
+    let mut at = HEADER;
     while let length @ 1.. = usize::from(*query.get(at)?) {
         labels.push(String::from_utf8_lossy(query.get(at + 1..at + 1 + length)?));
         at += 1 + length;
@@ -93,7 +97,7 @@ fn encode(question: &Question<'_>, addresses: &[IpAddr]) -> Vec<u8> {
         (IpAddr::V6(address), AAAA) => Some(address.octets().to_vec()),
         _ => None,
     });
-    let records: Vec<Vec<u8>> = records.take(MOST_ANSWERS).collect();
+    let records: Vec<Vec<u8>> = records.take(MAX_ANSWERS).collect();
     let code = if addresses.is_empty() { NO_SUCH_NAME } else { 0 };
     let mut reply = question.echo.to_vec();
     // A response, with recursion desired and available; one question; the number of answers.

@@ -11,7 +11,7 @@ use rustix::thread::CapabilitySet;
 use super::caller::{Caller, PathArgument, Pinned};
 use super::{Answer, Reply, errno};
 use crate::sandbox::{Act, Refusal, Remedy, Right};
-use crate::watch::resolve::{LastLink, Place};
+use crate::watch::resolve::{LastLink, Resolved};
 use crate::watch::{files, harmless};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,7 +30,7 @@ impl Removal {
 /// Notes that the task is about to make or remove the canonical name `entry`.
 fn note_change(caller: &Caller, entry: &Path) {
     match files::refusal_to_change_entry(&caller.session.rules, entry) {
-        Some(_) if harmless::changes_entry_in_passing(caller.thread(), entry) => {}
+        Some(_) if harmless::changes_entry_harmlessly(caller.thread(), entry) => {}
         Some(refusal) => drop(caller.session.refuse(refusal)),
         None => caller.session.note_touched(entry),
     }
@@ -45,7 +45,7 @@ pub fn note_creation(caller: &Caller, entry: &Path) {
 }
 
 pub fn create(caller: &Caller, argument: PathArgument) -> Answer {
-    if let Place::Missing(entry) = caller.locate(argument, LastLink::Keep) {
+    if let Resolved::Missing(entry) = caller.locate(argument, LastLink::Keep) {
         note_creation(caller, &entry);
     }
     Ok(Reply::Resume)
@@ -56,7 +56,7 @@ pub fn create_node(caller: &Caller, argument: PathArgument, mode: i32) -> Answer
         return create(caller, argument);
     }
     // No grant allows a device to be made.
-    if let Place::Missing(entry) = caller.locate(argument, LastLink::Keep)
+    if let Resolved::Missing(entry) = caller.locate(argument, LastLink::Keep)
         && caller.session.filter.held.contains(CapabilitySet::MKNOD)
     {
         caller.session.refuse(Refusal::new(Act::Write, entry.display(), Remedy::NoSandbox));
@@ -65,10 +65,12 @@ pub fn create_node(caller: &Caller, argument: PathArgument, mode: i32) -> Answer
 }
 
 pub fn remove(caller: &Caller, argument: PathArgument, removal: Removal) -> Answer {
-    let Place::File(entry, metadata) = caller.locate(argument, LastLink::Keep) else {
+    let Resolved::File(entry, metadata) = caller.locate(argument, LastLink::Keep) else {
         return Ok(Reply::Resume);
     };
-    // Landlock is asked before these two are found out, and would answer EACCES in their place.
+    // The kernel asks Landlock before it notices a wrong file type or a directory that is not
+    // empty. The script would get EACCES and not the true error, so the broker returns that error
+    // itself.
     let is_allowed =
         || entry.parent().is_some_and(|at| caller.session.rules.allows(at, Right::Write));
     let has_entries = || entry.read_dir().is_ok_and(|mut entries| entries.next().is_some());
@@ -92,9 +94,11 @@ pub fn remove(caller: &Caller, argument: PathArgument, removal: Removal) -> Answ
 pub fn link(caller: &Caller, from: PathArgument, to: PathArgument, flags: i32) -> Answer {
     let last_link =
         if flags & libc::AT_SYMLINK_FOLLOW == 0 { LastLink::Keep } else { LastLink::Follow };
-    let Place::Missing(entry) = caller.locate(to, LastLink::Keep) else { return Ok(Reply::Resume) };
+    let Resolved::Missing(entry) = caller.locate(to, LastLink::Keep) else {
+        return Ok(Reply::Resume);
+    };
     let source = match caller.locate(from, last_link) {
-        Place::File(source, metadata) if !metadata.is_dir() => source,
+        Resolved::File(source, metadata) if !metadata.is_dir() => source,
         // A file that was opened with O_TMPFILE has no name until now.
         _ => {
             caller.session.note_touched(&entry);
@@ -121,12 +125,12 @@ pub fn link(caller: &Caller, from: PathArgument, to: PathArgument, flags: i32) -
 
 pub fn rename(caller: &Caller, from: PathArgument, to: PathArgument, flags: u32) -> Answer {
     let flags = RenameFlags::from_bits_retain(flags);
-    let Place::File(source, _) = caller.locate(from, LastLink::Keep) else {
+    let Resolved::File(source, _) = caller.locate(from, LastLink::Keep) else {
         return Ok(Reply::Resume);
     };
     let entry = match caller.locate(to, LastLink::Keep) {
-        Place::Missing(entry) if !flags.contains(RenameFlags::EXCHANGE) => entry,
-        Place::File(entry, _) if !flags.contains(RenameFlags::NOREPLACE) => entry,
+        Resolved::Missing(entry) if !flags.contains(RenameFlags::EXCHANGE) => entry,
+        Resolved::File(entry, _) if !flags.contains(RenameFlags::NOREPLACE) => entry,
         _ => return Ok(Reply::Resume),
     };
     let could_work = are_on_one_mount(&source, &entry)

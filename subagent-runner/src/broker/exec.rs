@@ -13,7 +13,7 @@ use super::caller::{Caller, PathArgument};
 use super::{Answer, Reply, privileges, proc_files};
 use crate::sandbox::{Act, Refusal, Right};
 use crate::watch::files;
-use crate::watch::resolve::{LastLink, Place};
+use crate::watch::resolve::{LastLink, Resolved};
 use crate::watch::system_files::Use;
 
 /// A script's interpreter may be a script too. The kernel follows such a chain this far.
@@ -29,18 +29,18 @@ pub fn execute(caller: &Caller, argument: PathArgument) -> Answer {
     Ok(Reply::Resume)
 }
 
-/// Notes what the sandbox takes from a program and from its interpreters. Returns whether they are
-/// all ordinary programs that it takes nothing from.
+/// Records any refusal to run a program or its interpreters. Returns whether they all run just as
+/// they would without the sandbox.
 fn examine(caller: &Caller, directory: RawFd, path: &Path, interpreters_left: usize) -> bool {
     let session = &caller.session;
     if session.knows_system_file(path, Use::Execute) {
         return true;
     }
     let (program, metadata) = match caller.resolve(directory, path, LastLink::Follow) {
-        Place::File(program, metadata) if metadata.is_file() && metadata.mode() & 0o111 != 0 => {
+        Resolved::File(program, metadata) if metadata.is_file() && metadata.mode() & 0o111 != 0 => {
             (program, metadata)
         }
-        Place::BehindOtherProcess(program) => {
+        Resolved::BehindOtherProcess(program) => {
             proc_files::note_following(caller, &program);
             return false;
         }

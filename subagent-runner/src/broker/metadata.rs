@@ -27,7 +27,7 @@ enum Change {
 
 pub fn change(caller: &Caller, call: Sysno) -> Answer {
     let (file, change) = decode(caller, call)?;
-    // `touch "$LOG"`, with the log turned off.
+    // Scripts run `touch "$LOG"` even when they have turned the log off with `LOG=/dev/null`.
     if matches!(change, Change::Times(_)) && file.location()? == Path::new("/dev/null") {
         return Ok(Reply::Return(0));
     }

@@ -46,8 +46,9 @@ pub use tracer::Tracer;
 
 /// The most threads that may be connecting, relaying or stuck for one task.
 const MAX_THREADS: usize = 512;
-/// How long those may take to end after their task. Then they end with their runner.
-const LINGER: Duration = Duration::from_millis(200);
+/// How long those threads may take to end after their task. If one takes longer, the runner is not
+/// used again.
+const FINISH_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// How a trapped call ends, unless it ends in an error.
 #[derive(Clone, Copy)]
@@ -105,14 +106,14 @@ impl Broker {
     fn add_thread(self: &Arc<Self>) -> io::Result<()> {
         let broker = Arc::clone(self);
         let work = move || {
-            if capabilities::keep_those_of_broker().is_ok() {
+            if capabilities::keep_broker_capabilities().is_ok() {
                 broker.answer_calls();
             }
         };
         thread::Builder::new().name("broker".into()).spawn(work).map(drop)
     }
 
-    /// Returns when another thread has taken over.
+    /// Answers calls until another thread has taken over, which happens if this one gets stuck.
     fn answer_calls(&self) {
         while self.idle_threads.compare_exchange(0, 1, Relaxed, Relaxed).is_ok() {
             let received = self.listener.receive();
@@ -158,7 +159,7 @@ impl Service {
     ///
     /// Looking at a path on a dead network mount never returns. The task's other processes must go
     /// on, so that `timeout 5 cat /mnt/nfs/file` can still send its signal.
-    pub fn relieve_if_stuck(&mut self) {
+    pub fn add_thread_if_stuck(&mut self) {
         let calls = self.broker.calls_received.load(Relaxed);
         let is_stuck =
             self.broker.idle_threads.load(Relaxed) == 0 && calls == self.calls_at_last_check;
@@ -174,7 +175,7 @@ impl Service {
         lock(&self.broker.current).take();
         // A relay may still be passing on the script's last datagram.
         let began = Instant::now();
-        while Arc::strong_count(&self.session) > 1 && began.elapsed() < LINGER {
+        while Arc::strong_count(&self.session) > 1 && began.elapsed() < FINISH_TIMEOUT {
             thread::sleep(Duration::from_micros(200));
         }
         (self.session.take_findings(), Arc::strong_count(&self.session) == 1)
@@ -190,7 +191,7 @@ fn in_background(caller: &Caller, work: impl FnOnce(&Caller) + Send + 'static) -
     thread::Builder::new().spawn(move || work(&caller)).map(drop).map_err(|_| Errno::EAGAIN)
 }
 
-/// `rustix` has some calls that `nix` lacks, and an error type of its own.
+/// Converts an error of `rustix`, which is used for the calls that `nix` lacks.
 fn errno(error: rustix::io::Errno) -> Errno {
     Errno::from_raw(error.raw_os_error())
 }

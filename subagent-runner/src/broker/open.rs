@@ -1,4 +1,4 @@
-//! `open` and its kin.
+//! `open`, `openat`, `openat2` and `creat`.
 
 use std::fs::Metadata;
 use std::os::fd::AsFd;
@@ -14,9 +14,9 @@ use nix::unistd::AccessFlags;
 use super::caller::{Caller, PathArgument, Pinned};
 use super::{Answer, Reply, entries, privileges, proc_files, terminals};
 use crate::sandbox::{Refusal, Remedy, Right};
-use crate::watch::resolve::{LastLink, Place};
+use crate::watch::resolve::{LastLink, Resolved};
 use crate::watch::system_files::Use;
-use crate::watch::{files, foresight, harmless};
+use crate::watch::{files, harmless, wider_remedy};
 use crate::{lock, procfs};
 
 /// `openat2`, whose flags are the first field of a struct.
@@ -45,7 +45,7 @@ pub fn open(caller: &Caller, argument: PathArgument, flags: i32) -> Answer {
     let last_link =
         if must_be_new || flags & O_NOFOLLOW != 0 { LastLink::Keep } else { LastLink::Follow };
     match caller.resolve(argument.directory, &path, last_link) {
-        Place::File(directory, metadata) if is_nameless && metadata.is_dir() => {
+        Resolved::File(directory, metadata) if is_nameless && metadata.is_dir() => {
             let rules = &caller.session.rules;
             let is_refused = !rules.allows(&directory, Right::Write)
                 && files::user_can(&directory, AccessFlags::W_OK | AccessFlags::X_OK);
@@ -54,20 +54,20 @@ pub fn open(caller: &Caller, argument: PathArgument, flags: i32) -> Answer {
             }
         }
         // The kernel fails this call for everybody.
-        Place::File(_, metadata) if flags & O_DIRECTORY != 0 && !metadata.is_dir() => {}
-        Place::File(file, metadata) if !must_be_new => {
+        Resolved::File(_, metadata) if flags & O_DIRECTORY != 0 && !metadata.is_dir() => {}
+        Resolved::File(file, metadata) if !must_be_new => {
             return Opening { caller, path: &path, file: &file, metadata, flags }.answer();
         }
-        Place::Missing(entry) if flags & O_CREAT != 0 => {
+        Resolved::Missing(entry) if flags & O_CREAT != 0 => {
             let is_harmless = harmless::is_shell_start_up(caller.thread(), &path, Right::Write);
             if !is_harmless {
                 entries::note_creation(caller, &entry);
             }
         }
-        Place::Missing(_) | Place::Nowhere if only_reads => {
+        Resolved::Missing(_) | Resolved::Nowhere if only_reads => {
             caller.session.note_system_file(&path, None, Use::Read);
         }
-        Place::BehindOtherProcess(file) => proc_files::note_following(caller, &file),
+        Resolved::BehindOtherProcess(file) => proc_files::note_following(caller, &file),
         _ => {}
     }
     Ok(Reply::Resume)
@@ -76,9 +76,9 @@ pub fn open(caller: &Caller, argument: PathArgument, flags: i32) -> Answer {
 /// The opening of a file that exists.
 pub struct Opening<'a> {
     pub caller: &'a Caller,
-    /// As the script wrote it.
+    /// The path as the script wrote it.
     pub path: &'a Path,
-    /// Canonical.
+    /// The canonical path.
     pub file: &'a Path,
     pub metadata: Metadata,
     pub flags: i32,
@@ -156,7 +156,7 @@ impl Opening<'_> {
         }
         if refusal.remedy == Remedy::Read(self.file.into())
             && lock(&session.listings).take(self.file)
-            && let Some(remedy) = foresight::remedy_with_siblings(&session.rules, self.file)
+            && let Some(remedy) = wider_remedy::remedy_with_siblings(&session.rules, self.file)
         {
             refusal.remedy = remedy;
         }
@@ -183,8 +183,9 @@ impl Pinned {
 }
 
 impl Caller {
-    /// A dispatcher inside a task gives its own tasks narrower rules, of which this broker knows
-    /// nothing. It must not open files for those. They are told by their additional filter.
+    /// Whether the caller is directly in this broker's sandbox. A dispatcher inside a task gives
+    /// its own tasks narrower rules, which this broker does not know, so it must not open files for
+    /// them. They can be recognised by their additional seccomp filter.
     pub fn has_no_inner_sandbox(&self) -> bool {
         let filters = |status: &str| procfs::proc_value(status, "Seccomp_filters:");
         let with_ours = filters("/proc/thread-self/status").map(|count| count + 1);

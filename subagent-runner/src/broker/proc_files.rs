@@ -22,7 +22,7 @@ use super::open::Opening;
 use super::{Answer, Reply};
 use crate::sandbox::{Act, Refusal, Remedy, Right};
 use crate::watch::harmless;
-use crate::watch::resolve::{LastLink, Place};
+use crate::watch::resolve::{LastLink, Resolved};
 use crate::{procfs, sys};
 
 /// The `fdinfo` of an epoll descriptor has a line for each descriptor that it watches.
@@ -30,18 +30,22 @@ const MAX_COPY_BYTES: u64 = 16 << 20;
 
 /// A call that only asks about a file. Its buffer or mode follows the path in its arguments.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Question {
+pub enum Query {
     Access,
     Stat,
     Statx,
-    /// Where a link leads.
+    /// `readlink`, which asks where a link leads.
     Target,
 }
 
 /// Where a path leads, if it may go through some process's link. These calls are so common that no
 /// other path is looked up.
-fn locate_if_near_process(caller: &Caller, argument: PathArgument, last_link: LastLink) -> Place {
-    let Ok(path) = caller.path(argument.index) else { return Place::Nowhere };
+fn locate_if_near_process(
+    caller: &Caller,
+    argument: PathArgument,
+    last_link: LastLink,
+) -> Resolved {
+    let Ok(path) = caller.path(argument.index) else { return Resolved::Nowhere };
     let is_of_process = |name: &[u8]| {
         matches!(name, b"cwd" | b"exe" | b"fdinfo" | b"map_files" | b"ns" | b"root")
             || name.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b'-')
@@ -56,28 +60,28 @@ fn locate_if_near_process(caller: &Caller, argument: PathArgument, last_link: La
         path.iter().any(|name| name == "proc")
             || path.iter().any(|name| is_of_process(name.as_bytes())) && starts_in_proc()
     };
-    if is_near { caller.resolve(argument.directory, &path, last_link) } else { Place::Nowhere }
+    if is_near { caller.resolve(argument.directory, &path, last_link) } else { Resolved::Nowhere }
 }
 
-pub fn ask(caller: &Caller, argument: PathArgument, question: Question) -> Answer {
-    let last_link = if question == Question::Target { LastLink::Keep } else { LastLink::Follow };
+pub fn ask(caller: &Caller, argument: PathArgument, query: Query) -> Answer {
+    let last_link = if query == Query::Target { LastLink::Keep } else { LastLink::Follow };
     let path = match locate_if_near_process(caller, argument, last_link) {
-        Place::BehindOtherProcess(path) => path,
-        Place::File(path, _) if caller.viewpoint().in_other_process(&path).is_some() => path,
+        Resolved::BehindOtherProcess(path) => path,
+        Resolved::File(path, _) if caller.viewpoint().in_other_process(&path).is_some() => path,
         _ => return Ok(Reply::Resume),
     };
     let next = argument.index + 1;
-    match question {
-        Question::Access => {
+    match query {
+        Query::Access => {
             let wanted = AccessFlags::from_bits_truncate(caller.int(next));
             faccessat(AT_FDCWD, &path, wanted, AtFlags::AT_EACCESS)?;
         }
-        Question::Stat => caller.write(next, &sys::status::stat(&path)?)?,
-        Question::Statx => {
+        Query::Stat => caller.write(next, &sys::status::stat(&path)?)?,
+        Query::Statx => {
             let status = sys::status::statx(&path, caller.int(next), caller.word(next + 1) as u32)?;
             caller.write(next + 2, &status)?;
         }
-        Question::Target => {
+        Query::Target => {
             let capacity = usize::try_from(caller.int(next + 1)).ok().filter(|&bytes| bytes > 0);
             let target = readlink(&path)?;
             let length = target.len().min(capacity.ok_or(Errno::EINVAL)?);
@@ -97,7 +101,8 @@ pub fn note_following(caller: &Caller, path: &Path) {
 
 /// `chdir`, `statfs`, or an open with `O_PATH`. Landlock's rules for files let these pass.
 pub fn enter(caller: &Caller, argument: PathArgument, last_link: LastLink) -> Answer {
-    if let Place::BehindOtherProcess(path) = locate_if_near_process(caller, argument, last_link) {
+    if let Resolved::BehindOtherProcess(path) = locate_if_near_process(caller, argument, last_link)
+    {
         note_following(caller, &path);
     }
     Ok(Reply::Resume)
@@ -119,7 +124,10 @@ pub fn open(opening: &Opening<'_>) -> Option<Answer> {
         caller.session.refuse(Refusal::new(Act::Read, file.display(), Remedy::NoSandbox));
     }
     let Some((owner, _)) = other_process else {
-        return (opening.right() == Right::Write).then(|| write_own(opening, process, name))?;
+        return match opening.right() {
+            Right::Write => write_own(opening, process, name),
+            Right::Read => None,
+        };
     };
     if opening.right() == Right::Write {
         return None;
@@ -131,7 +139,7 @@ pub fn open(opening: &Opening<'_>) -> Option<Answer> {
         "io" | "wchan" => hand_over_copy(opening),
         "stat" if harmless::is_ps(caller.thread()) => hand_over_copy(opening),
         _ if name.starts_with("fdinfo/") => hand_over_copy(opening),
-        "environ" if harmless::opens_environment_in_passing(caller.thread(), owner) => {
+        "environ" if harmless::opens_environment_harmlessly(caller.thread(), owner) => {
             Ok(Reply::Resume)
         }
         "auxv" | "environ" | "map_files" | "mem" | "pagemap" | "personality" | "syscall"
@@ -168,7 +176,8 @@ fn hand_over_copy(opening: &Opening<'_>) -> Answer {
         Ok(()) => {
             opening.caller.return_descriptor(copy.as_fd(), opening.flags & libc::O_CLOEXEC != 0)
         }
-        // The script meets the same error by itself, at the same step as it would outside.
+        // Let the script make the call itself. It gets the same error, at the same step as without
+        // the sandbox.
         Err(_) => Ok(Reply::Resume),
     }
 }

@@ -1,4 +1,5 @@
-//! Calls that name another process: true answers to questions, and no power over it.
+//! Calls that name another process. A task may ask whether any process exists, but may act only on
+//! its own.
 
 use nix::errno::Errno;
 use nix::sys::signal;
@@ -12,7 +13,8 @@ use crate::{procfs, sys};
 /// `kill`. The target is a process, a negated process group, or -1 for everybody.
 pub fn signal(caller: &Caller, target: i32, number: i32) -> Answer {
     match (target, number) {
-        // Signal 0 is never delivered. For the caller's group or for everybody, its own view is true.
+        // Signal 0 only tests whether the target exists. For the caller's group and for "every
+        // process", the kernel's answer is right.
         (-1..=0, 0) => Ok(Reply::Resume),
         // Landlock would make every other process look dead.
         (_, 0) => probe(target).map(|()| Reply::Return(0)),
@@ -50,10 +52,12 @@ pub fn control(caller: &Caller, target: i32) -> Answer {
 pub fn trace(caller: &Caller) -> Answer {
     let tracer = &caller.session.tracer;
     if caller.int(0) == libc::PTRACE_TRACEME as i32 {
-        return tracer.give_way(caller, caller.thread());
+        return tracer.yield_to_debugger(caller, caller.thread());
     }
     match caller.int(1) {
-        target @ 1.. if is_own(caller, target)? => tracer.give_way(caller, Pid::from_raw(target)),
+        target @ 1.. if is_own(caller, target)? => {
+            tracer.yield_to_debugger(caller, Pid::from_raw(target))
+        }
         target => inspect(caller, &[target]),
     }
 }
@@ -102,8 +106,9 @@ fn is_own(caller: &Caller, target: i32) -> nix::Result<bool> {
             Ok(true)
         }
         1.. => caller.session.tree.contains(Pid::from_raw(target)).ok_or(Errno::ESRCH),
-        // Where only this check protects others, the task has a session to itself, so a group with
-        // one member in the task has no others.
+        // The target is a process group. On kernels where only this check protects other processes,
+        // the task has its own session. So if one member of the group is in the task, all of them
+        // are.
         _ => {
             probe(target)?;
             Ok(caller

@@ -6,11 +6,11 @@ use syscalls::Sysno;
 
 use super::caller::{Caller, PathArgument};
 use super::entries::{self, Removal};
-use super::proc_files::{self, Question};
+use super::proc_files::{self, Query};
 use super::{
     Answer, attributes, devices, exec, metadata, netlink, open, privileges, processes, sockets,
 };
-use crate::sandbox::{Act, Action, Cure, Filter, Refusal, Remedy};
+use crate::sandbox::{Act, Action, Filter, NeededGrant, Refusal, Remedy};
 use crate::watch::resolve::LastLink;
 
 pub fn answer(caller: &Caller) -> Answer {
@@ -27,8 +27,9 @@ pub fn answer(caller: &Caller) -> Answer {
         {
             Err(errno)
         }
-        Action::Refuse(errno, cure) => {
-            let remedy = if cure == Cure::Network { Remedy::Network } else { Remedy::NoSandbox };
+        Action::Refuse(errno, grant) => {
+            let remedy =
+                if grant == NeededGrant::Network { Remedy::Network } else { Remedy::NoSandbox };
             caller.session.refuse(Refusal::new(Act::Call, call, remedy));
             Err(errno)
         }
@@ -55,11 +56,11 @@ fn answer_about_files(caller: &Caller, call: Sysno) -> Option<Answer> {
         Sysno::renameat => entries::rename(caller, at(1), at(3), 0),
         Sysno::renameat2 => entries::rename(caller, at(1), at(3), caller.word(4) as u32),
 
-        Sysno::readlinkat => proc_files::ask(caller, at(1), Question::Target),
+        Sysno::readlinkat => proc_files::ask(caller, at(1), Query::Target),
         #[cfg(target_arch = "aarch64")]
-        Sysno::fstatat => proc_files::ask(caller, at(1), Question::Stat),
-        Sysno::statx => proc_files::ask(caller, at(1), Question::Statx),
-        Sysno::faccessat | Sysno::faccessat2 => proc_files::ask(caller, at(1), Question::Access),
+        Sysno::fstatat => proc_files::ask(caller, at(1), Query::Stat),
+        Sysno::statx => proc_files::ask(caller, at(1), Query::Statx),
+        Sysno::faccessat | Sysno::faccessat2 => proc_files::ask(caller, at(1), Query::Access),
         Sysno::chdir | Sysno::statfs => proc_files::enter(caller, path(0), LastLink::Follow),
         Sysno::ioctl => devices::control(caller),
 
@@ -74,10 +75,10 @@ fn answer_about_files(caller: &Caller, call: Sysno) -> Option<Answer> {
             Sysno::rmdir => entries::remove(caller, path(0), Removal::Directory),
             Sysno::link => entries::link(caller, path(0), path(1), 0),
             Sysno::rename => entries::rename(caller, path(0), path(1), 0),
-            Sysno::readlink => proc_files::ask(caller, path(0), Question::Target),
-            Sysno::stat => proc_files::ask(caller, path(0), Question::Stat),
-            Sysno::newfstatat => proc_files::ask(caller, at(1), Question::Stat),
-            Sysno::access => proc_files::ask(caller, path(0), Question::Access),
+            Sysno::readlink => proc_files::ask(caller, path(0), Query::Target),
+            Sysno::stat => proc_files::ask(caller, path(0), Query::Stat),
+            Sysno::newfstatat => proc_files::ask(caller, at(1), Query::Stat),
+            Sysno::access => proc_files::ask(caller, path(0), Query::Access),
             _ => return None,
         },
         #[cfg(target_arch = "aarch64")]

@@ -15,15 +15,15 @@ use super::{Reply, Tracer};
 use crate::protocol::{Confinement, Limits};
 use crate::sandbox::{Act, Destination, Filter, Host, Network, PathRules, Refusal, Remedy};
 use crate::tree::TaskTree;
-use crate::watch::foresight::Listings;
 use crate::watch::system_files::{SystemFiles, Use};
+use crate::watch::wider_remedy::Listings;
 use crate::watch::{Coverage, Findings, RefusalLog, UsedFiles};
 use crate::{lock, sys};
 
 const MAX_MUTED_SOCKETS: usize = 32;
 
 /// A socket that goes nowhere, kept to see later whether the script tried to send on it.
-pub struct Muted {
+pub struct MutedSocket {
     pub socket: OwnedFd,
     /// The other end of a Unix socket, which is never read.
     pub peer: Option<OwnedFd>,
@@ -43,8 +43,9 @@ pub struct Session {
     sockets: Vec<PathBuf>,
     /// Each listed name is resolved once, so the script is told the addresses that it may use.
     addresses: Mutex<HashMap<String, Vec<IpAddr>>>,
-    muted: Mutex<VecDeque<Muted>>,
-    /// By thread, a call that the broker made but whose caller a signal had taken away.
+    muted: Mutex<VecDeque<MutedSocket>>,
+    /// For each thread, a call that the broker carried out, but whose result it could not deliver
+    /// because a signal had interrupted the caller.
     undelivered: Mutex<HashMap<u32, (libc::seccomp_data, Reply)>>,
     refusals: Mutex<RefusalLog>,
     used_files: Mutex<Option<UsedFiles>>,
@@ -122,7 +123,8 @@ impl Session {
 
     /// Decides on a TCP connection. Blocks while listed names are resolved.
     pub fn check_destination(&self, to: SocketAddr) -> nix::Result<()> {
-        let (address, port) = (to.ip().to_canonical(), Some(to.port()));
+        let address = to.ip().to_canonical();
+        let port = Some(to.port());
         if self.network.allows(to, |name| self.resolve(name)) {
             return Ok(());
         }
@@ -134,8 +136,9 @@ impl Session {
         Err(self.refuse(Refusal::new(Act::Connect, &wanted, Remedy::Destination(wanted.clone()))))
     }
 
-    /// A client of `localhost` tries each family in turn, and loses nothing if one answers.
-    pub fn forgive_other_loopback(&self, connected: SocketAddr) {
+    /// A client of `localhost` tries both `::1` and `127.0.0.1`. Once one of them has connected, a
+    /// refusal of the other does not matter.
+    pub fn forget_refusal_of_other_loopback(&self, connected: SocketAddr) {
         let port = Some(connected.port());
         let other: IpAddr = match connected.ip().to_canonical() {
             IpAddr::V4(Ipv4Addr::LOCALHOST) => Ipv6Addr::LOCALHOST.into(),
@@ -147,11 +150,13 @@ impl Session {
         lock(&self.refusals).forget(|refusal| refusal.remedy == remedy);
     }
 
-    pub fn keep_muted(&self, socket: Muted) {
+    pub fn keep_muted(&self, socket: MutedSocket) {
         let mut muted = lock(&self.muted);
         muted.push_back(socket);
-        if muted.len() > MAX_MUTED_SOCKETS {
-            muted.pop_front().inspect(|oldest| self.check_unsent(oldest));
+        if muted.len() > MAX_MUTED_SOCKETS
+            && let Some(oldest) = muted.pop_front()
+        {
+            self.check_unsent(&oldest);
         }
     }
 
@@ -166,7 +171,7 @@ impl Session {
             .ok()
     }
 
-    fn check_unsent(&self, muted: &Muted) {
+    fn check_unsent(&self, muted: &MutedSocket) {
         if sys::socket::has_unsent(muted.socket.as_fd()) {
             self.refuse(match muted.peer {
                 None => Refusal::new(Act::Use, "UDP", Remedy::Network),
@@ -228,7 +233,8 @@ impl Session {
         }
     }
 
-    /// The size of a file is the evidence for `max_file`, and goes with the file.
+    /// Notes the size of a file that is about to be removed. That size may be the only evidence
+    /// that the task hit `max_file`.
     pub fn note_removed_size(&self, bytes: u64) {
         if bytes == self.limits.file_size_limit() {
             self.removed_oversized_file.store(true, Relaxed);

@@ -19,7 +19,7 @@ use rustix::thread::CapabilitySet;
 use super::caller::{Caller, Pinned};
 use super::{Answer, Reply, datagram, entries, errno, in_background, privileges};
 use crate::sandbox::{Act, Refusal, Remedy};
-use crate::watch::resolve::{LastLink, Place};
+use crate::watch::resolve::{LastLink, Resolved};
 use crate::watch::{files, harmless};
 use crate::{procfs, sys};
 
@@ -82,9 +82,11 @@ fn address_argument(caller: &Caller) -> nix::Result<Vec<u8>> {
 
 /// `socket`, for the kinds that can send without `connect`.
 pub fn create(caller: &Caller) -> Answer {
-    let (family, flags, protocol) = (caller.int(0), caller.int(1), caller.int(2));
+    let family = caller.int(0);
+    let flags = caller.int(1);
+    let protocol = caller.int(2);
     let socket = match (family, flags & 0xf, protocol) {
-        (libc::AF_UNIX, ..) => datagram::dead_end(caller, flags)?,
+        (libc::AF_UNIX, ..) => datagram::unconnectable_socket(caller, flags)?,
         (libc::AF_INET | libc::AF_INET6, libc::SOCK_DGRAM, 0 | libc::IPPROTO_UDP) => {
             datagram::muted_udp(caller, family, flags)?
         }
@@ -140,7 +142,7 @@ fn connect_unix(caller: &Caller, name: &Path, to: UnixAddr, pinned: Option<Pinne
         check_could_connect(name, pinned.as_ref())?;
         return Err(refuse(caller, Act::Connect, name.display(), remedy));
     };
-    if datagram::is_dead_end(&socket) {
+    if datagram::is_unconnectable(&socket) {
         return datagram::relay(caller, &socket, &to);
     }
     finish_connect(caller, may_block(&socket)?, move |_| {
@@ -149,7 +151,8 @@ fn connect_unix(caller: &Caller, name: &Path, to: UnixAddr, pinned: Option<Pinne
     })
 }
 
-/// Fails as the connection would without the sandbox, where that shows without making it.
+/// Returns the error that the connection would get without the sandbox, as far as that can be told
+/// without connecting.
 fn check_could_connect(name: &Path, file: Option<&Pinned>) -> nix::Result<()> {
     match file {
         Some(file) if !files::user_can(&file.handle(), AccessFlags::W_OK) => Err(Errno::EACCES),
@@ -184,13 +187,15 @@ fn connect_other(caller: &Caller, socket: OwnedFd, address: Address, bytes: Vec<
     };
     let resolves = destination.is_some() && session.listed_names().next().is_some();
     finish_connect(caller, resolves || is_stream && may_block(&socket)?, move |caller| {
-        destination.map_or(Ok(()), |to| caller.session.check_destination(to))?;
+        if let Some(to) = destination {
+            caller.session.check_destination(to)?;
+        }
         let connected = sys::socket::connect(socket.as_fd(), &bytes);
         // On loopback, even a connection that does not block is made by now.
         if let Some(to) = destination
             && socket::getpeername::<SockaddrStorage>(socket.as_raw_fd()).is_ok()
         {
-            caller.session.forgive_other_loopback(to);
+            caller.session.forget_refusal_of_other_loopback(to);
         }
         connected
     })
@@ -248,7 +253,8 @@ pub fn bind(caller: &Caller) -> Answer {
         // Landlock decides where a Unix socket may be made. A script that swaps the address now
         // gains at most a port on which it can neither listen nor receive.
         Address::Path(path) => {
-            if let Place::Missing(entry) = caller.resolve(libc::AT_FDCWD, &path, LastLink::Keep) {
+            if let Resolved::Missing(entry) = caller.resolve(libc::AT_FDCWD, &path, LastLink::Keep)
+            {
                 entries::note_creation(caller, &entry);
             }
             Ok(Reply::Resume)

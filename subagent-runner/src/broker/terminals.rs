@@ -70,7 +70,8 @@ pub fn open(opening: &Opening<'_>) -> Option<Answer> {
 }
 
 fn open_terminal_end(opening: &Opening<'_>) -> Option<Answer> {
-    let (thread, terminals) = (opening.caller.thread(), &opening.caller.session.terminals);
+    let thread = opening.caller.thread();
+    let terminals = &opening.caller.session.terminals;
     if !terminals.contains(opening.file) || !opening.caller.has_no_inner_sandbox() {
         return None;
     }
@@ -80,10 +81,12 @@ fn open_terminal_end(opening: &Opening<'_>) -> Option<Answer> {
     terminals.with(opening.file, |terminal| opening.hand_over(terminal))
 }
 
-/// Most programs also ask for their controlling terminal with TIOCSCTTY, and so lose nothing.
+/// Records a refusal if the task opens `/dev/tty` and has no controlling terminal only because the
+/// broker opened the terminal for it. Most programs also use TIOCSCTTY, and are not affected.
 fn note_if_terminal_is_missed(opening: &Opening<'_>) {
     const TERMINAL_FIELD: usize = 7;
-    let (thread, session) = (opening.caller.thread(), &opening.caller.session);
+    let thread = opening.caller.thread();
+    let session = &opening.caller.session;
     let Some(missed) = *lock(&session.terminals.session_without_terminal) else { return };
     let stat = procfs::read_proc(&format!("/proc/{thread}/stat")).unwrap_or_default();
     if getsid(Some(thread)) == Ok(missed) && procfs::stat_field(&stat, TERMINAL_FIELD) == Some(0) {

@@ -45,18 +45,19 @@ pub struct Tracer {
 
 #[derive(Default)]
 struct State {
-    /// Until the task's first process exists, the supervisor is busy and can answer no request.
-    first_process_is_due: bool,
+    /// Whether the task's first process has been started, or is about to be. Before that, the
+    /// supervisor is busy and cannot answer requests.
+    task_has_begun: bool,
     requests: Vec<Request>,
     tracees: HashMap<Pid, Tracee>,
     /// Threads that a debugger has asked for, or that cannot be traced.
-    left_alone: HashSet<Pid>,
+    never_traced: HashSet<Pid>,
 }
 
 /// What the broker asks of the supervisor's thread, with the call that waits for it.
 enum Request {
     Seize(Pid, HeldCall),
-    GiveWay(Pid, HeldCall),
+    YieldToDebugger(Pid, HeldCall),
 }
 
 #[derive(Default)]
@@ -85,21 +86,21 @@ impl Tracer {
     pub(super) fn on_new_handler(&self, caller: &Caller) -> Answer {
         let thread = caller.thread();
         let mut state = lock(&self.state);
-        let is_settled = state.tracees.contains_key(&thread) || state.left_alone.contains(&thread);
-        if is_settled || !state.first_process_is_due || !installs_interrupting_handler(caller) {
+        let is_known = state.tracees.contains_key(&thread) || state.never_traced.contains(&thread);
+        if is_known || !state.task_has_begun || !installs_interrupting_handler(caller) {
             return Ok(Reply::Resume);
         }
         state.requests.push(Request::Seize(thread, caller.hold()));
         wake_supervisor()
     }
 
-    /// Lets go of `thread`, and then lets the caller's `ptrace` go on.
-    pub(super) fn give_way(&self, caller: &Caller, thread: Pid) -> Answer {
+    /// Detaches from `thread`, and then lets the caller's `ptrace` go on.
+    pub(super) fn yield_to_debugger(&self, caller: &Caller, thread: Pid) -> Answer {
         let mut state = lock(&self.state);
-        if !state.first_process_is_due {
+        if !state.task_has_begun {
             return Ok(Reply::Resume);
         }
-        state.requests.push(Request::GiveWay(thread, caller.hold()));
+        state.requests.push(Request::YieldToDebugger(thread, caller.hold()));
         wake_supervisor()
     }
 
@@ -119,11 +120,12 @@ impl Tracer {
 impl Tracer {
     /// Call it just before the task's first process is started.
     pub fn begin(&self) {
-        lock(&self.state).first_process_is_due = true;
+        lock(&self.state).task_has_begun = true;
     }
 
-    /// Does what the broker has asked for, and what is due. Returns the time until the next call.
-    pub fn attend(&self) -> Option<Duration> {
+    /// Carries out the broker's requests, and ends deferrals that have lasted too long. Returns how
+    /// soon it must be called again.
+    pub fn run_pending(&self) -> Option<Duration> {
         let mut state = lock(&self.state);
         for request in std::mem::take(&mut state.requests) {
             match request {
@@ -131,8 +133,8 @@ impl Tracer {
                     state.seize_process_of(thread, &self.tree);
                     call.resume();
                 }
-                Request::GiveWay(thread, call) => {
-                    state.left_alone.insert(thread);
+                Request::YieldToDebugger(thread, call) => {
+                    state.never_traced.insert(thread);
                     match trace::interrupt(thread) {
                         Ok(()) => state.tracees.entry(thread).or_default().wanted_by.push(call),
                         Err(_) => call.resume(),
@@ -158,13 +160,15 @@ impl Tracer {
             let former = trace::id_before_exec(thread).unwrap_or(thread);
             let tracee = state.tracees.remove(&former).unwrap_or_default();
             state.tracees.remove(&thread).unwrap_or_default().release_debuggers();
-            return tracee.detach(thread, 0);
+            tracee.detach(thread, 0);
+            return;
         }
         // A thread that is not known yet has just been made by a tracee.
         let tracee = state.tracees.entry(thread).or_default();
         let signal = if let Stop::Signal(signal) = stop { signal } else { 0 };
         if !tracee.wanted_by.is_empty() {
-            return state.tracees.remove(&thread).unwrap_or_default().detach(thread, signal);
+            state.tracees.remove(&thread).unwrap_or_default().detach(thread, signal);
+            return;
         }
         match stop {
             Stop::Signal(_) => tracee.defer_if_call_would_fail(thread, &self.filter),
@@ -189,11 +193,13 @@ impl Tracer {
 }
 
 impl State {
-    /// A handler serves every thread of its process.
+    /// Traces every thread of the caller's process, because a signal handler applies to all of
+    /// them.
     fn seize_process_of(&mut self, caller: Pid, tree: &TaskTree) {
-        // A warm interpreter outlives the task, and nobody would attend to it then.
+        // A warm interpreter is never traced. It outlives the task, and nobody would resume it
+        // after a stop.
         if tree.contains(caller) != Some(true) || trace::seize(caller).is_err() {
-            self.left_alone.insert(caller);
+            self.never_traced.insert(caller);
             return;
         }
         self.tracees.insert(caller, Tracee::default());
@@ -201,9 +207,9 @@ impl State {
         let mut found_more = true;
         while std::mem::take(&mut found_more) {
             for thread in procfs::threads_of(caller) {
-                let is_settled =
-                    self.tracees.contains_key(&thread) || self.left_alone.contains(&thread);
-                if !is_settled && trace::seize(thread).is_ok() {
+                let is_known =
+                    self.tracees.contains_key(&thread) || self.never_traced.contains(&thread);
+                if !is_known && trace::seize(thread).is_ok() {
                     self.tracees.insert(thread, Tracee::default());
                     found_more = true;
                 }

@@ -1,12 +1,13 @@
-//! When to signal and when to stop waiting: a function from event to action, with no clock and no
-//! processes of its own.
+//! Decides when to signal a task and when to stop waiting for it. This is a state machine from
+//! event to action. It reads no clock and touches no process, so it can be tested with tables.
 
 use std::time::Duration;
 
 use crate::protocol::{Limits, Stop};
 
-/// The dispatcher releases leftover processes after 200 ms. This is for one that is suspended.
-const DRAIN_BACKSTOP: Duration = Duration::from_secs(5);
+/// How long leftover processes may run after the first one has exited. The dispatcher normally
+/// releases them after 200 ms, so this matters only if the dispatcher is suspended.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Event {
@@ -55,8 +56,13 @@ pub struct Lifecycle {
 
 impl Lifecycle {
     pub fn new(limits: &Limits) -> Self {
-        let (deadline, grace) = (limits.timeout, limits.grace);
-        Self { phase: Phase::Running, deadline, grace, stop: None, drain_cut: false }
+        Self {
+            phase: Phase::Running,
+            deadline: limits.timeout,
+            grace: limits.grace,
+            stop: None,
+            drain_cut: false,
+        }
     }
 
     pub fn deadline(&self) -> Duration {
@@ -68,6 +74,7 @@ impl Lifecycle {
         self.stop
     }
 
+    /// Whether leftover processes were killed before the dispatcher had released them.
     pub fn drain_cut(&self) -> bool {
         self.drain_cut
     }
@@ -76,12 +83,14 @@ impl Lifecycle {
         use Phase::{Draining, Running, Terminating};
         match (self.phase, event) {
             (_, Event::AllExited) => Action::Finish,
-            // A tree that is over a limit gets no grace in which to take more.
+            // A task that is over a limit is killed at once. It would use a grace period to take
+            // more.
             (_, Event::Stop(limit @ Stop::Limit(_))) => self.finish(limit),
             (Running, Event::Deadline) => self.terminate(Stop::Timeout, now),
             (Running, Event::Stop(reason)) => self.terminate(reason, now),
             (Running, Event::FirstExited) => {
-                (self.phase, self.deadline) = (Draining, now + DRAIN_BACKSTOP);
+                self.phase = Draining;
+                self.deadline = now + DRAIN_TIMEOUT;
                 Action::AnnounceExit
             }
             (Running, Event::Abandoned) => self.finish(Stop::Cancelled),
@@ -97,7 +106,8 @@ impl Lifecycle {
     }
 
     fn terminate(&mut self, reason: Stop, now: Duration) -> Action {
-        (self.phase, self.deadline) = (Phase::Terminating, now + self.grace);
+        self.phase = Phase::Terminating;
+        self.deadline = now + self.grace;
         self.stop = Some(reason);
         Action::Terminate
     }

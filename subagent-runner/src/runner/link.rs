@@ -1,4 +1,4 @@
-//! All that a runner waits for: the dispatcher's messages, and signals.
+//! The runner's connection to the dispatcher. Waiting on it also waits for signals.
 
 use std::io::{self, Stdin};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -24,9 +24,9 @@ impl Link {
     /// Blocks every signal, so call it before starting a thread.
     pub fn new() -> io::Result<Self> {
         SigSet::all().thread_set_mask()?;
-        let heard = [Signal::SIGCHLD, Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM];
+        let handled = [Signal::SIGCHLD, Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM];
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
-        let signals = SignalFd::with_flags(&SigSet::from_iter(heard), flags)?;
+        let signals = SignalFd::with_flags(&SigSet::from_iter(handled), flags)?;
         Ok(Self { socket: io::stdin(), inbox: Inbox::default(), signals, closed: false })
     }
 
@@ -35,7 +35,8 @@ impl Link {
         self.closed
     }
 
-    /// Sleeps until bytes arrive, here or on `also`, a child changes state, or the time is up.
+    /// Sleeps until the dispatcher sends something, `also` becomes readable, a child changes state,
+    /// or the timeout passes.
     pub fn wait(&mut self, timeout: Option<Duration>, also: Option<BorrowedFd<'_>>) {
         let signals = self.signals.as_fd();
         let mut sources = [signals, also.unwrap_or(signals), self.socket.as_fd()]
@@ -61,16 +62,17 @@ impl Link {
         self.inbox.take_fds()
     }
 
-    /// Waits for the next message. `meanwhile` runs before each sleep, and may bound it.
+    /// Waits for the next message. `before_sleep` runs before each sleep, and may return a timeout
+    /// for that sleep.
     pub fn receive<T: DeserializeOwned>(
         &mut self,
-        mut meanwhile: impl FnMut() -> Option<Duration>,
+        mut before_sleep: impl FnMut() -> Option<Duration>,
     ) -> io::Result<T> {
         while !self.closed {
             if let Some(message) = self.take()? {
                 return Ok(message);
             }
-            self.wait(meanwhile(), None);
+            self.wait(before_sleep(), None);
         }
         Err(io::ErrorKind::UnexpectedEof.into())
     }

@@ -12,14 +12,16 @@ use crate::protocol::{Limit, Limits};
 use crate::sys::process::share_memory;
 use crate::tree::{Process, TaskTree};
 
-/// The time between two looks at a small tree. A task shorter than this is never polled.
+/// The time between two polls of a small process tree. A task shorter than this is never polled.
 pub const INTERVAL: Duration = Duration::from_millis(20);
-/// A large tree is looked at less often, so that polling takes this fraction of a core at most.
+/// The pause after a poll is at least this many times as long as the poll took. That keeps the
+/// polling of a large tree to about a tenth of a core.
 const BACK_OFF: u32 = 10;
-/// A walk can miss a process that is being adopted, so even a sleeping tree is walked this often.
-const WALK_EVERY: Duration = Duration::from_secs(1);
+/// A walk can miss a process that is being reparented, so even a sleeping tree is walked this
+/// often.
+const MAX_WALK_INTERVAL: Duration = Duration::from_secs(1);
 /// Zombies are not alive, but each holds one of the machine's pids.
-const MOST_ZOMBIES: usize = 4096;
+const MAX_ZOMBIES: usize = 4096;
 /// `USER_HZ` is 100 on every supported architecture.
 const TICK: Duration = Duration::from_millis(10);
 
@@ -59,14 +61,15 @@ impl Meter {
         self.peak_bytes
     }
 
-    /// Adds the kernel's account of a reaped child, which misses nothing between polls.
+    /// Adds the kernel's figures for a reaped child. Unlike polling, they miss no short peak.
     pub fn add_reaped(&mut self, cpu_time: Duration, peak_bytes: u64) {
         self.reaped_cpu += cpu_time;
-        // Through vfork, the kernel's figure is never below the runner's own peak.
-        let is_the_runners = peak_bytes > self.limits.memory
+        // A child that was started with vfork inherits the runner's peak memory. That must not
+        // count as the task exceeding its limit.
+        let is_runner_peak = peak_bytes > self.limits.memory
             && procfs::proc_value("/proc/self/status", "VmHWM:")
                 .is_some_and(|kib| peak_bytes <= kib * 1024 + (1 << 20));
-        if !is_the_runners {
+        if !is_runner_peak {
             self.peak_bytes = self.peak_bytes.max(peak_bytes);
         }
     }
@@ -82,17 +85,20 @@ impl Meter {
         }
     }
 
-    /// Looks at the tree. Returns the time until the next look, or the limit exceeded.
+    /// Measures the tree. Returns the time until the next poll, or the limit that was exceeded.
     pub fn poll(&mut self) -> Result<Duration, Limit> {
         let started = Instant::now();
         // Processes that have not run since the last walk have not grown or forked either.
         let asleep = !self.clocks.is_empty()
-            && self.walked.elapsed() < WALK_EVERY
+            && self.walked.elapsed() < MAX_WALK_INTERVAL
             && self.clocks.iter().all(|&(pid, before)| cpu_clock(pid) == before);
         if !asleep {
             self.walk()?;
         }
-        self.exceeded().map_or(Ok(INTERVAL.max(started.elapsed() * BACK_OFF).min(WALK_EVERY)), Err)
+        match self.exceeded() {
+            Some(limit) => Err(limit),
+            None => Ok((started.elapsed() * BACK_OFF).clamp(INTERVAL, MAX_WALK_INTERVAL)),
+        }
     }
 
     fn walk(&mut self) -> Result<(), Limit> {
@@ -101,7 +107,7 @@ impl Meter {
         let mut processes = self.tree.walk(|pid| self.clocks.push((pid, cpu_clock(pid))));
         self.count_cpu(&processes);
         let zombies = processes.extract_if(.., |process| process.live_thread.is_none()).count();
-        if processes.len() > self.limits.processes as usize || zombies > MOST_ZOMBIES {
+        if processes.len() > self.limits.processes as usize || zombies > MAX_ZOMBIES {
             return Err(Limit::Processes);
         }
         self.count_memory(&processes);
@@ -157,7 +163,8 @@ fn proportional_bytes(processes: &[Process]) -> u64 {
         let thread = process.live_thread.filter(|_| !share_memory(process.pid, process.parent))?;
         match procfs::proc_value(&format!("/proc/{thread}/smaps_rollup"), "Pss:") {
             Some(kibibytes) => Some(kibibytes * 1024),
-            // It has exited, or it has made itself undumpable and forgoes the discount.
+            // The process has exited or has made itself undumpable. Count all of its resident
+            // pages, shared or not.
             None => Process::read(process.pid).as_ref().map(resident_bytes),
         }
     };

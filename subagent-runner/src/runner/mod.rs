@@ -30,16 +30,18 @@ const OOM_SCORE_FILE: &str = "/proc/self/oom_score_adj";
 /// Serves the dispatcher on the socket that is stdin, until it closes. Call it before any thread
 /// exists.
 pub fn serve_dispatcher() -> io::Result<()> {
-    // Signals meant for the dispatcher's terminal, group or name must leave the runner to clean up.
+    // Start a new session and take another name, so that a signal aimed at the dispatcher's
+    // terminal, group or name leaves the runner alive to clean up.
     setsid()?;
     prctl::set_name(c"subagent-runner")?;
     prctl::set_child_subreaper(true)?;
     let mut link = Link::new()?;
-    // The rest is inherited by scripts.
+    // Scripts inherit the settings below.
     process::reset_signal_dispositions();
     process::hide_inherited_descriptors()?;
     setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
-    // Inside another dispatcher's task it is set already, and to write it would be a refusal.
+    // Inside another dispatcher's task the score is set already, and writing it would be reported
+    // as a refusal.
     if fs::read_to_string(OOM_SCORE_FILE).is_ok_and(|score| score.trim() != OOM_SCORE_ADJUSTMENT) {
         let _ = fs::write(OOM_SCORE_FILE, OOM_SCORE_ADJUSTMENT);
     }
@@ -65,7 +67,7 @@ fn serve(link: &mut Link, slot: &Path, descriptors: u64) -> io::Result<()> {
         let launch = match link.receive(|| servers.expire())? {
             Command::Launch(launch) => launch,
             Command::Expect(variant) => {
-                // A failure is met again, and reported, when the task comes.
+                // If this fails, it fails again when the task comes, and is reported then.
                 let _ = spawners.spawner_for(variant);
                 continue;
             }

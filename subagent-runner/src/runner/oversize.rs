@@ -1,4 +1,4 @@
-//! Telling that a task ran into `max_file` when it did not die of it.
+//! Detecting that a task hit `max_file` even though it did not die of it.
 //!
 //! Python and Node ignore SIGXFSZ, and a shell outlives the child that got it. So the kernel's
 //! limit is set one byte above `max_file`, and a file of exactly that size is the evidence.
@@ -8,7 +8,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-const MOST_ENTRIES: usize = 20_000;
+const MAX_ENTRIES: usize = 20_000;
 /// File times come from a clock that lags by up to a scheduler tick.
 const CLOCK_SLACK: Duration = Duration::from_millis(20);
 
@@ -16,7 +16,7 @@ const CLOCK_SLACK: Duration = Duration::from_millis(20);
 pub fn found_under(roots: &[OsString], size_limit: u64, elapsed: Duration) -> bool {
     let since = SystemTime::now() - elapsed - CLOCK_SLACK;
     let mut pending: Vec<PathBuf> = roots.iter().map(PathBuf::from).collect();
-    let mut budget = MOST_ENTRIES;
+    let mut budget = MAX_ENTRIES;
     while let Some(path) = pending.pop() {
         let Ok(metadata) = fs::symlink_metadata(&path) else { continue };
         if metadata.is_dir() {

@@ -37,17 +37,19 @@ pub struct Started {
     pub was_warm: bool,
 }
 
+/// Starts tasks. It keeps one [`Spawner`] for each kind of filter that has been needed.
 pub struct Spawners {
     inherited: Inherited,
     tree: TaskTree,
-    /// Aimed from this thread, since the filter may refuse that to a spawner.
+    /// Its group is set from the main thread, because the filter may refuse that call to a spawner.
     switch: DeadMansSwitch,
     confined: HashMap<Variant, Spawner>,
-    /// Those of the last sandboxed task. They are long, so they are sent only when they change.
+    /// The path rules of the last sandboxed task, with their cache. The rules are long, so the
+    /// dispatcher sends them only when they change.
     system_files: Option<Arc<SystemFiles>>,
 }
 
-/// The caller's own limits, which no task exceeds.
+/// The resource limits that the dispatcher was started with. No task gets higher ones.
 struct Inherited {
     descriptors: Rlimit,
     file_bytes: u64,
@@ -55,7 +57,7 @@ struct Inherited {
 }
 
 /// A process to start, with stdin, stdout, stderr and any ruleset.
-struct Order {
+struct SpawnRequest {
     program: CString,
     args: Vec<CString>,
     env: Vec<CString>,
@@ -65,8 +67,9 @@ struct Order {
     own_session: bool,
 }
 
+/// A thread that is under one seccomp filter, and starts processes on request.
 pub struct Spawner {
-    orders: mpsc::Sender<Order>,
+    requests: mpsc::Sender<SpawnRequest>,
     results: mpsc::Receiver<Result<Pid>>,
     broker: Option<Arc<Broker>>,
 }
@@ -91,6 +94,7 @@ impl Spawners {
         })
     }
 
+    /// Starts the task's first process: as a fork of a warm interpreter if possible, or else anew.
     pub fn start(
         &mut self,
         mut launch: Launch,
@@ -98,7 +102,8 @@ impl Spawners {
         tmpdir: &Path,
         servers: &mut Servers,
     ) -> Result<Started> {
-        let (limits, writable) = (launch.limits, std::mem::take(&mut launch.writable));
+        let limits = launch.limits;
+        let writable = std::mem::take(&mut launch.writable);
         if let Some(rules) = launch.sandbox.as_mut().and_then(|sandbox| sandbox.rules.take()) {
             self.system_files = Some(Arc::new(SystemFiles::new(Arc::new(rules))));
         }
@@ -108,7 +113,8 @@ impl Spawners {
         let variant = launch.sandbox.as_ref().map(|sandbox| sandbox.variant);
         let system_files = self.system_files.clone();
         let tree = self.tree.clone();
-        let (descriptors, rlimits) = (self.inherited.descriptors, self.inherited.within(&limits));
+        let descriptors = self.inherited.descriptors;
+        let rlimits = self.inherited.rlimits_for(&limits);
         let spawner = variant.map(|variant| self.spawner_for(variant)).transpose()?;
         let broker = spawner.and_then(|spawner| spawner.broker.as_ref());
         let service = match (broker, launch.sandbox.take()) {
@@ -119,22 +125,23 @@ impl Spawners {
             }
             _ => None,
         };
-        // Where signals are checked by group, a script must be unable to join the runner's.
-        // Elsewhere a session is spared: the scheduler makes a group for each.
+        // Before Landlock ABI 6 the broker checks signals by process group, so the script gets its
+        // own session to keep it from joining the runner's group. Otherwise that is avoided,
+        // because the scheduler sets up a group for each session, which takes time.
         let own_session = variant.is_some_and(|variant| !variant.landlock_confines_signals());
-        let place = |order: Order| match spawner {
+        let spawn = |request: SpawnRequest| match spawner {
             Some(spawner) => {
-                spawner.orders.send(order)?;
+                spawner.requests.send(request)?;
                 spawner.results.recv()?
             }
-            None => order.spawn(),
+            None => request.spawn(),
         };
 
         let fork = launch.warmth.as_ref().and_then(|warmth| {
             let start_server = |key: &Key, socket: OwnedFd| {
                 let streams = [&socket; 3].into_iter().chain(fds.get(3));
                 let grouping = if own_session { c"session" } else { c"group" };
-                place(Order {
+                spawn(SpawnRequest {
                     program: key.program.clone(),
                     args: vec![key.program.clone(), warmth.server.clone(), grouping.into()],
                     env: key.env.clone(),
@@ -154,17 +161,18 @@ impl Spawners {
             };
             servers.run(key, &task, start_server)
         });
-        let (at, Launch { program, args, env, cwd, .. }) = (Instant::now(), launch);
+        let at = Instant::now();
+        let Launch { program, args, env, cwd, .. } = launch;
         let pid = match fork {
             Some(fork) => fork,
             None => {
                 if let Some(service) = &service {
                     service.tracer().begin();
                 }
-                place(Order { program, args, env, cwd, fds, rlimits, own_session })?
+                spawn(SpawnRequest { program, args, env, cwd, fds, rlimits, own_session })?
             }
         };
-        self.switch.aim(pid);
+        self.switch.set_group(pid);
         Ok(Started { pid, at, limits, writable, service, was_warm: fork.is_some() })
     }
 
@@ -181,28 +189,29 @@ impl Spawners {
 
 impl Spawner {
     fn new(variant: Variant) -> Result<Self> {
-        let (orders, incoming) = mpsc::channel::<Order>();
+        let (requests, incoming) = mpsc::channel::<SpawnRequest>();
         let (outgoing, results) = mpsc::channel();
         let (ready, confined) = mpsc::channel();
         thread::Builder::new().name("spawner".into()).spawn(move || {
             let _ = ready.send(sandbox::confine_thread(variant));
-            for order in incoming {
-                let _ = outgoing.send(order.spawn());
+            for request in incoming {
+                let _ = outgoing.send(request.spawn());
             }
         })?;
         // The broker starts from this thread, so that it does not inherit the filter.
         let (filter, listener) = confined.recv()??;
         let broker = listener.map(|listener| Broker::start(listener, filter)).transpose()?;
-        Ok(Self { orders, results, broker })
+        Ok(Self { requests, results, broker })
     }
 }
 
 impl Inherited {
-    fn within(&self, limits: &Limits) -> Vec<Rlimit> {
+    fn rlimits_for(&self, limits: &Limits) -> Vec<Rlimit> {
         let file_bytes = limits.file_size_limit().min(self.file_bytes);
         let mut rlimits = vec![self.descriptors, (Resource::RLIMIT_FSIZE, file_bytes, file_bytes)];
         if let Some(cpu_time) = limits.cpu_time {
-            // Only a backstop: it counts each process alone, in whole seconds.
+            // The meter enforces this limit. The rlimit is only a fallback, because it counts each
+            // process separately and in whole seconds.
             let seconds = (cpu_time.as_secs() + 2).min(self.cpu_seconds);
             rlimits.push((Resource::RLIMIT_CPU, seconds, seconds));
         }
@@ -210,7 +219,7 @@ impl Inherited {
     }
 }
 
-impl Order {
+impl SpawnRequest {
     fn spawn(&self) -> Result<Pid> {
         let exec = Exec {
             program: &self.program,

@@ -1,4 +1,4 @@
-//! Watching one task from its start until nothing of it is left.
+//! Supervising one task, from its start until all of its processes have ended.
 
 use std::time::{Duration, Instant};
 
@@ -19,8 +19,9 @@ use crate::tree::{self, TaskTree};
 use crate::watch::Findings;
 
 /// How long a process may take to die of SIGKILL before its runner is given up.
-const KILL_PATIENCE: Duration = Duration::from_secs(3);
-/// Tracees can stop as fast as they are let go, and the deadline must still be checked.
+const KILL_TIMEOUT: Duration = Duration::from_secs(3);
+/// Traced threads can stop again as fast as they are resumed. This bound makes sure that the
+/// deadline is still checked.
 const MAX_WAITS_IN_A_ROW: usize = 256;
 
 struct Supervisor<'a> {
@@ -64,7 +65,7 @@ pub fn supervise(
     let Supervisor { service, exit, lifecycle, meter, .. } = supervisor;
 
     let (findings, broker_idle) = service.map_or((Findings::default(), true), Service::finish);
-    let (largest_file, as_new) = tmpdir.reset().unwrap_or((0, false));
+    let (largest_file, tmpdir_is_clean) = tmpdir.reset().unwrap_or((0, false));
     let size_limit = task.limits.file_size_limit();
     let file_too_large = || {
         // A shell whose last command died of a signal exits with 128 and that signal's number.
@@ -75,17 +76,17 @@ pub fn supervise(
             || task.limits.could_fill_a_file(task.at.elapsed())
                 && oversize::found_under(&task.writable, size_limit, task.at.elapsed())
     };
-    let passed = || meter.exceeded().or_else(|| file_too_large().then_some(Limit::MaxFile));
+    let exceeded_limit = || meter.exceeded().or_else(|| file_too_large().then_some(Limit::MaxFile));
     Ending {
         exit: exit.map(|(exit, _)| exit),
-        stop: lifecycle.stop().or_else(|| passed().map(Stop::Limit)),
+        stop: lifecycle.stop().or_else(|| exceeded_limit().map(Stop::Limit)),
         drain_cut: lifecycle.drain_cut(),
         elapsed: exit.map_or_else(|| task.at.elapsed(), |(_, elapsed)| elapsed),
         cpu_time: meter.cpu_time(),
         peak_bytes: meter.peak_bytes(),
         findings,
         killed,
-        reusable: all_dead && broker_idle && as_new,
+        reusable: all_dead && broker_idle && tmpdir_is_clean,
         was_warm: task.was_warm,
     }
 }
@@ -115,8 +116,8 @@ impl Supervisor<'_> {
             }
             let wake = self.lifecycle.deadline().min(self.next_poll);
             let sleep = wake.saturating_sub(self.started.elapsed());
-            let until_tracer_is_due = self.tracer().and_then(Tracer::attend).unwrap_or(sleep);
-            self.link.wait(Some(sleep.min(until_tracer_is_due)), self.servers.news());
+            let until_tracer_is_due = self.tracer().and_then(Tracer::run_pending).unwrap_or(sleep);
+            self.link.wait(Some(sleep.min(until_tracer_is_due)), self.servers.exit_socket());
 
             let was_running = self.exit.is_none();
             if !self.reap() {
@@ -131,7 +132,7 @@ impl Supervisor<'_> {
             }
             if now >= self.next_poll {
                 if let Some(service) = &mut self.service {
-                    service.relieve_if_stuck();
+                    service.add_thread_if_stuck();
                 }
                 match self.meter.poll() {
                     Ok(pause) => self.next_poll = self.started.elapsed() + pause,
@@ -143,7 +144,9 @@ impl Supervisor<'_> {
 
     /// Reaps the processes that have ended. Returns whether any of the task's is left.
     fn reap(&mut self) -> bool {
-        self.servers.take_exit().into_iter().for_each(|reaped| self.count(reaped));
+        if let Some(reaped) = self.servers.take_exit() {
+            self.count(reaped);
+        }
         for _ in 0..MAX_WAITS_IN_A_ROW {
             let waited = reap_any();
             if let Some(tracer) = self.tracer() {
@@ -162,12 +165,13 @@ impl Supervisor<'_> {
                 Wait::StillRunning if self.servers.is_empty() => return true,
                 // Only this thread reaps, so the list cannot shrink while it is being read.
                 Wait::StillRunning => {
-                    return self.servers.news().is_some() || !self.tree.roots().is_empty();
+                    return self.servers.exit_socket().is_some() || !self.tree.roots().is_empty();
                 }
                 Wait::NoChildren => return false,
             }
         }
-        // The signal that announced the rest has been read, so raise it again.
+        // More children may be waiting, but their SIGCHLD has been read already. Raise it again so
+        // that the next wait returns at once.
         let _ = raise(Signal::SIGCHLD);
         true
     }
@@ -187,11 +191,13 @@ impl Supervisor<'_> {
     fn kill_the_rest(&mut self) -> bool {
         let began = Instant::now();
         while self.reap() {
-            if began.elapsed() > KILL_PATIENCE {
+            if began.elapsed() > KILL_TIMEOUT {
                 return false;
             }
             self.servers.abandon_task();
-            self.tree.roots().into_iter().for_each(tree::kill_child);
+            for child in self.tree.roots() {
+                tree::kill_child(child);
+            }
             self.link.wait(Some(meter::INTERVAL), None);
         }
         true

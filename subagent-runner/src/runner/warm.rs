@@ -4,13 +4,14 @@
 //! runner ── server ── fork (waits for a task, and becomes its first process)
 //! ```
 //!
-//! A server is started as a task would be, in the same sandbox. It reaps its fork and passes on how
-//! that ended. A task's orphans still come to the runner. Whatever goes wrong before a fork says
-//! that it is running, the task has not begun, and is started cold.
+//! A *server* is such an interpreter. It is started as a task would be, in the same sandbox. It
+//! reaps its fork and reports how the fork ended. A task's orphans are still reparented to the
+//! runner. If anything fails before the fork reports that it is running, the script has not begun,
+//! so the runner starts the task cold.
 //!
-//! To a fork go three 32-bit lengths, with the task's descriptors, and then three blocks of C
-//! strings: the working directory and `sys.path[0]`, the arguments, and the environment. Back come
-//! records of four 64-bit integers: see [`Record`].
+//! The runner sends a fork three 32-bit lengths, with the task's descriptors attached, and then
+//! three blocks of C strings: the working directory and `sys.path[0]`, the arguments, and the
+//! environment. The server and the fork reply with records of four 64-bit integers: see [`Record`].
 
 use std::collections::VecDeque;
 use std::ffi::CString;
@@ -34,11 +35,11 @@ use crate::sys::process::{self, Reaped, Rlimit};
 use crate::tree::{self, Fork, Process, TaskTree};
 use crate::wire::Outgoing;
 
-const MOST_SERVERS: usize = 2;
-/// How many kinds of task are remembered, to tell one that repeats.
-const MOST_SEEN: usize = 8;
+const MAX_SERVERS: usize = 2;
+/// How many keys are remembered, in order to notice when one comes again.
+const MAX_SEEN_KEYS: usize = 8;
 /// How long a server may take to start, or to import what the last task missed.
-const PATIENCE: Duration = Duration::from_secs(2);
+const SERVER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// All that a server is started with. Tasks with equal keys can share one.
 #[derive(Clone, PartialEq, Eq)]
@@ -98,7 +99,8 @@ pub struct Servers {
     tree: TaskTree,
     /// The most recently used comes first.
     kept: VecDeque<Server>,
-    /// With each, whether a server for it is worth starting.
+    /// The keys of recent tasks, each with whether a server for it is worth starting. It is not if
+    /// one has failed before it ran any task.
     seen: VecDeque<(Key, bool)>,
     last: Option<Key>,
 }
@@ -108,22 +110,24 @@ impl Servers {
         Self { tree, kept: VecDeque::new(), seen: VecDeque::new(), last: None }
     }
 
-    /// Runs the task in a fork, if its kind has come before. `start` starts a server on a socket.
+    /// Runs the task in a fork if its key has come before, and returns the fork's pid. `None` means
+    /// that the task must start cold. `start` starts a new server on the given socket.
     pub fn run(
         &mut self,
         key: Key,
         task: &Task<'_>,
         start: impl FnOnce(&Key, OwnedFd) -> Result<Pid>,
     ) -> Option<Pid> {
-        let (has_room, is_repeat) =
-            (self.kept.len() < MOST_SERVERS, self.last.as_ref() == Some(&key));
+        let has_room = self.kept.len() < MAX_SERVERS;
+        let is_repeat = self.last.as_ref() == Some(&key);
         self.last = Some(key.clone());
         let known = self.kept.iter().position(|server| server.key == key);
         let mut server = match known.and_then(|index| self.kept.remove(index)) {
             Some(server) => server,
-            // Kinds that take turns would each start a server, only to lose it to the next.
+            // Evict a server only for a key that comes twice in a row. Otherwise keys that
+            // alternate would each start a server, only to lose it to the next.
             None if self.seen.contains(&(key.clone(), true)) && (has_room || is_repeat) => {
-                self.kept.truncate(MOST_SERVERS - 1);
+                self.kept.truncate(MAX_SERVERS - 1);
                 Server::start(key, self.tree.clone(), start).ok()?
             }
             None => {
@@ -133,8 +137,11 @@ impl Servers {
         };
         server.lifetime = task.warmth.lifetime;
         let Ok(fork) = server.hand_over(task) else {
-            let failures = self.seen.iter_mut().filter(|(key, _)| *key == server.key);
-            failures.for_each(|(_, is_worthwhile)| *is_worthwhile = server.has_served);
+            if let Some((_, is_worthwhile)) =
+                self.seen.iter_mut().find(|(key, _)| *key == server.key)
+            {
+                *is_worthwhile = server.has_served;
+            }
             return None;
         };
         self.kept.push_front(server);
@@ -143,7 +150,7 @@ impl Servers {
 
     fn remember(&mut self, key: Key) {
         if self.seen.iter().all(|(seen, _)| *seen != key) {
-            self.seen.truncate(MOST_SEEN - 1);
+            self.seen.truncate(MAX_SEEN_KEYS - 1);
             self.seen.push_front((key, true));
         }
     }
@@ -152,7 +159,8 @@ impl Servers {
         self.kept.is_empty()
     }
 
-    /// Ends the servers that have been idle for too long. Returns the time until the next is.
+    /// Ends the servers that have been idle for too long. Returns the time until the next one
+    /// expires.
     pub fn expire(&mut self) -> Option<Duration> {
         let left = |server: &Server| server.lifetime.checked_sub(server.last_used.elapsed());
         self.kept.retain(|server| left(server).is_some());
@@ -163,25 +171,30 @@ impl Servers {
         self.kept.front().filter(|server| server.task.is_some())
     }
 
-    /// What becomes readable when the first process of a warm task has ended.
-    pub fn news(&self) -> Option<BorrowedFd<'_>> {
+    /// The socket that becomes readable when the first process of a warm task has ended.
+    pub fn exit_socket(&self) -> Option<BorrowedFd<'_>> {
         self.busy().map(|server| server.socket.as_fd())
     }
 
     /// How the first process of a warm task ended, once its server has said so.
     pub fn take_exit(&mut self) -> Option<Reaped> {
         let server = self.kept.front_mut()?;
-        let (fork, mut bytes) = (server.task?, [0; Record::BYTES]);
+        let fork = server.task?;
+        let mut bytes = [0; Record::BYTES];
         let received = recv(server.socket.as_raw_fd(), &mut bytes, MsgFlags::MSG_DONTWAIT);
         match received.map(|length| (length, Record::decode(bytes, fork))) {
             Err(Errno::EAGAIN) => None,
             Ok((Record::BYTES, Ok(Record::Exited(reaped)))) => {
-                (server.task, server.last_used) = (None, Instant::now());
+                server.task = None;
+                server.last_used = Instant::now();
                 self.tree.set_running_fork(None);
                 Some(reaped)
             }
-            // The fork dies with its server, and is then ours to reap.
-            _ => self.kept.pop_front().and(None),
+            // The server is broken, so drop it. Its fork dies with it, and the runner reaps that.
+            _ => {
+                self.kept.pop_front();
+                None
+            }
         }
     }
 
@@ -207,8 +220,8 @@ impl Server {
         start: impl FnOnce(&Key, OwnedFd) -> Result<Pid>,
     ) -> Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
-        socket.set_read_timeout(Some(PATIENCE))?;
-        socket.set_write_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(SERVER_TIMEOUT))?;
+        socket.set_write_timeout(Some(SERVER_TIMEOUT))?;
         let pid = start(&key, theirs.into())?;
         tree.add_server(pid);
         Ok(Self {
@@ -229,16 +242,20 @@ impl Server {
         Record::decode(bytes, self.pid)
     }
 
+    /// Gives the task to the server's waiting fork, and returns the fork's pid.
     fn hand_over(&mut self, task: &Task<'_>) -> Result<Pid> {
         let Task { launch, warmth, fds, rlimits, service } = task;
         let Record::Ready(fork) = self.next_record()? else { bail!("no fork is waiting") };
         ensure!(Process::read(fork).is_some_and(|fork| fork.parent == self.pid), "not its fork");
         if let Some(service) = service {
-            // A cold start reports this for every task. A server would for its first one only.
+            // The sandbox may have refused something to Python's start-up code. A cold start
+            // reports that for every task, but a server would report it only for its first.
             ensure!(!service.has_refused_anything(), "the sandbox refused start-up code something");
             service.tracer().begin();
         }
-        rlimits.iter().try_for_each(|&limit| process::set_limit_of(fork, limit))?;
+        for &limit in *rlimits {
+            process::set_limit_of(fork, limit)?;
+        }
         let fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
         Outgoing::raw(request(launch, warmth)?, &fds).send(self.socket.as_fd())?;
         // A script must not run twice. Once the socket is shut, a fork that is late cannot begin.
@@ -247,7 +264,8 @@ impl Server {
             self.next_record()
         });
         let Record::Running = answer? else { bail!("the fork has declined") };
-        (self.task, self.has_served) = (Some(fork), true);
+        self.task = Some(fork);
+        self.has_served = true;
         self.tree.set_running_fork(Some(Fork { server: self.pid, pid: fork }));
         Ok(fork)
     }
@@ -292,12 +310,16 @@ impl Record {
     }
 }
 
+/// Encodes a task for a fork, in the format that the module's documentation describes.
 fn request(launch: &Launch, warmth: &Warmth) -> io::Result<Vec<u8>> {
-    let places = [launch.cwd.clone(), warmth.first_path.clone()];
-    let (mut lengths, mut strings) = (Vec::new(), Vec::new());
-    for block in [&places[..], &launch.args, &launch.env] {
+    let directories = [launch.cwd.clone(), warmth.first_path.clone()];
+    let mut lengths = Vec::new();
+    let mut strings = Vec::new();
+    for block in [&directories[..], &launch.args, &launch.env] {
         let before = strings.len();
-        block.iter().for_each(|string| strings.extend_from_slice(string.as_bytes_with_nul()));
+        for string in block {
+            strings.extend_from_slice(string.as_bytes_with_nul());
+        }
         let length = u32::try_from(strings.len() - before).map_err(io::Error::other)?;
         lengths.extend(length.to_ne_bytes());
     }

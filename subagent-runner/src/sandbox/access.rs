@@ -24,7 +24,8 @@ use crate::tmpdir;
 const STANDARD_DEVICES: [&str; 6] =
     ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 
-/// Later ABIs add controls on UDP and Unix sockets, which the filter has on every kernel.
+/// Later ABIs add controls on UDP and Unix sockets. The seccomp filter already provides those on
+/// every kernel.
 const NEWEST_ABI_USED: u8 = 6;
 
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
@@ -36,12 +37,12 @@ pub fn is_standard_device(path: &Path) -> bool {
 
 /// A path, and the inode that it named when it was looked up.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Anchor {
+pub(super) struct PathAndInode {
     path: PathBuf,
     inode: Inode,
 }
 
-impl Anchor {
+impl PathAndInode {
     pub fn at(path: PathBuf) -> Option<Self> {
         let metadata = path.symlink_metadata().ok()?;
         Some(Self { path, inode: (metadata.dev(), metadata.ino()) })
@@ -52,9 +53,11 @@ impl Anchor {
 pub struct Rules {
     /// The ruleset.
     pub fd: OwnedFd,
-    /// Equal for rulesets with the same rights on the same inodes, which a domain keeps from reuse.
+    /// A digest that is equal for rulesets with the same rights on the same inodes. A Landlock
+    /// domain holds its inodes, so their numbers cannot be reused while a warm interpreter is in
+    /// it.
     pub digest: u64,
-    /// The same rules, for telling what they refuse.
+    /// A copy of the rules, for working out what they refuse.
     pub paths: Arc<PathRules>,
 }
 
@@ -69,8 +72,8 @@ impl Rules {
 #[derive(Clone, Debug)]
 pub struct Access {
     pub(super) base: Arc<Base>,
-    pub(super) read: Vec<Anchor>,
-    pub(super) write: Vec<Anchor>,
+    pub(super) read: Vec<PathAndInode>,
+    pub(super) write: Vec<PathAndInode>,
     /// The paths of `allow_read`, even where the base covers them.
     pub(super) granted_reads: Vec<PathBuf>,
 }
@@ -85,9 +88,9 @@ impl PartialEq for Access {
 }
 
 impl Access {
-    /// The paths that are readable beyond the base.
+    /// The paths that the task may read in addition to its [`ReadBase`](super::ReadBase).
     pub fn also_readable(&self) -> impl Iterator<Item = &Path> {
-        self.read.iter().map(|anchor| &*anchor.path)
+        self.read.iter().map(|entry| &*entry.path)
     }
 
     /// Whether the task may read the file at a canonical path outside its slot.
@@ -103,7 +106,7 @@ impl Access {
         self.write.iter().any(|root| path.starts_with(&root.path)) || is_standard_device(path)
     }
 
-    /// Whether a hint must not propose all of this directory in place of some files in it.
+    /// Whether this directory is too wide for a hint to propose in place of single files in it.
     pub fn is_too_wide_to_propose(&self, directory: &Path) -> bool {
         self.base.hidden.is_too_wide_to_propose(directory)
     }
@@ -117,12 +120,13 @@ impl Access {
         library: &Path,
     ) -> Result<Rules> {
         let abi = ABI::from(i32::from(abi.min(NEWEST_ABI_USED)));
-        // Names are never hidden, so that a glob is never silently empty. Executing a file takes
-        // the right to read it.
+        // Any directory may be listed, so that a glob is never silently empty. Executing needs no
+        // right of its own, because it takes the right to read the file.
         let handled = AccessFs::from_all(abi) & !(AccessFs::ReadDir | AccessFs::Execute);
         let mut ruleset = Ruleset::default().handle_access(handled)?;
         if abi >= ABI::V4 && !open_network {
-            // The broker binds and connects for the script. This stands behind it.
+            // The broker binds and connects on the script's behalf. Landlock is a second line of
+            // defence, and refuses whatever the script tries itself.
             ruleset = ruleset.handle_access(AccessNet::from_all(abi))?;
         }
         if abi >= ABI::V6 {
@@ -133,7 +137,7 @@ impl Access {
         let tmpdir = slot.join(tmpdir::NAME);
         let readable = self.base.readable.iter().map(Path::new);
         let readable = readable.chain(self.also_readable()).chain([slot, library]);
-        let writable = self.write.iter().map(|anchor| &*anchor.path);
+        let writable = self.write.iter().map(|entry| &*entry.path);
         let writable = writable.chain(STANDARD_DEVICES.map(Path::new)).chain([&*tmpdir]);
         let readable = readable.map(|path| (path, Right::Read));
         let writable = writable.map(|path| (path, Right::Write));
@@ -144,7 +148,8 @@ impl Access {
             let file = match pin(path) {
                 Ok(file) => file,
                 Err(errno @ (Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM)) => Err(errno)?,
-                // It has gone, or the caller cannot reach it either.
+                // The path no longer exists, or the user cannot reach it without the sandbox
+                // either.
                 Err(_) => continue,
             };
             // The crate leaves out the rights that only a directory can have.
@@ -169,7 +174,8 @@ impl Access {
     }
 }
 
-/// Opens a canonical path. A link in it was put there since, by a task perhaps, and is refused.
+/// Opens a canonical path without following links. The path had none when it was resolved, so a
+/// link in it now may have been planted by a task.
 fn pin(path: &Path) -> nix::Result<OwnedFd> {
     let flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
     match openat2(
@@ -177,7 +183,7 @@ fn pin(path: &Path) -> nix::Result<OwnedFd> {
         path,
         OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS),
     ) {
-        // Inside another dispatcher's task, on an old kernel.
+        // On an old kernel, an outer dispatcher's filter makes `openat2` fail like this.
         Err(Errno::ENOSYS) => {
             let file = open(path, flags, Mode::empty())?;
             let real = readlink(&*format!("/proc/self/fd/{}", file.as_raw_fd()))?;

@@ -21,18 +21,19 @@ const ARGUMENTS: u32 = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Allow,
-    /// The call fails, and nobody is told. That is right only if it would fail outside the sandbox
-    /// too, or if programs take the error as an old kernel's and do the same thing another way.
+    /// The call fails, and no refusal is recorded. That is right only if it would fail outside the
+    /// sandbox too, or if programs take the error to mean an old kernel and do the same thing
+    /// another way.
     Fail(Errno),
     /// The broker fails the call, and records it as refused.
-    Refuse(Errno, Cure),
+    Refuse(Errno, NeededGrant),
     /// The broker decides.
     Notify,
 }
 
 /// The grant that allows a call which the filter refuses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cure {
+pub enum NeededGrant {
     Network,
     NoSandbox,
 }
@@ -157,7 +158,8 @@ fn finish(action: Action) -> sock_filter {
 /// Runs a program as the kernel would, so that another architecture's can be tested here.
 #[cfg(test)]
 pub fn evaluate(program: &[sock_filter], architecture: u32, number: u32, args: &[u64]) -> Action {
-    let (mut next, mut word) = (0, 0);
+    let mut next = 0;
+    let mut word = 0;
     loop {
         let sock_filter { code, jt, jf, k } = program[next];
         next += 1;

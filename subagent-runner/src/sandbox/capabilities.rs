@@ -2,7 +2,7 @@
 
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
 
-/// A task of root's keeps these, so that it gets root's answers about files of other users.
+/// A task that root starts keeps these, so that it can use other users' files as root would.
 ///
 /// They only lift the checks of modes and owners. Landlock and the broker still decide which files
 /// the task may touch at all. Locked memory counts toward the task's memory limit.
@@ -29,7 +29,7 @@ pub fn keep_only(kept: CapabilitySet) -> rustix::io::Result<()> {
 }
 
 /// Reduces the calling thread to what a broker needs. It can still use [`with_admin`].
-pub fn keep_those_of_broker() -> rustix::io::Result<()> {
+pub fn keep_broker_capabilities() -> rustix::io::Result<()> {
     reduce(KEPT_BY_BROKER, CapabilitySet::SYS_ADMIN)
 }
 

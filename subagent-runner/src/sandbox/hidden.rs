@@ -1,4 +1,4 @@
-//! The places whose contents a task cannot read by default.
+//! The directories whose files a task cannot read by default.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -27,24 +27,25 @@ const SECRET_STORES: &str = "agenix agenix.d cloud-init containerd containers cr
 const PRIVATE_SPOOLS: &str = "backups mail spool/at spool/clientmqueue spool/cron spool/exim \
     spool/exim4 spool/mail spool/mqueue spool/mqueue-client spool/postfix";
 
-/// System accounts have one of these as a home, and nothing private in it.
+/// System accounts have one of these as their home. They hold nothing private, so they stay
+/// visible.
 const NOT_HOMES: [&str; 6] = ["/", "/bin", "/sbin", "/usr/bin", "/usr/sbin", "/proc"];
 
-/// How firmly a place is hidden, weakest first.
+/// How secret a hidden directory is, which decides what can open it. The least secret comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Cover {
+pub enum Secrecy {
     /// Homes and `/dev`: a working directory or a script inside one is readable.
     Private,
     /// `/etc`, secret stores and spools: only a grant opens them.
     Secret,
     /// The dispatcher's own files: only a grant that names them opens them.
-    Own,
+    Internal,
 }
 
-/// The hidden places of this machine. All paths are canonical.
+/// The hidden directories of this machine. All paths are canonical.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hidden {
-    places: Vec<(OsString, Cover)>,
+    roots: Vec<(OsString, Secrecy)>,
     temp_roots: Vec<OsString>,
     /// The directories that hold everybody's homes, such as `/home`.
     home_roots: Vec<OsString>,
@@ -62,27 +63,28 @@ impl Hidden {
         let is_link = |entry: &fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_symlink());
         homes.extend(in_home.filter(is_link).map(|entry| entry.path()));
 
-        let mut places = vec![("/dev".into(), Cover::Private), ("/etc".into(), Cover::Secret)];
+        let mut roots = vec![("/dev".into(), Secrecy::Private), ("/etc".into(), Secrecy::Secret)];
         let homes = homes.iter().map(|home| resolve(home)).chain(home_roots.clone());
         let homes = homes.filter(|home| !NOT_HOMES.iter().any(|other| home == Path::new(other)));
-        places.extend(homes.map(|home| (home, Cover::Private)));
+        roots.extend(homes.map(|home| (home, Secrecy::Private)));
         let mut runs = vec![PathBuf::from("/run"), resolve(Path::new("/var/run"))];
         runs.dedup();
         for run in runs {
             let stores = SECRET_STORES.split_whitespace();
-            places.extend(stores.map(|store| (run.join(store), Cover::Secret)));
+            roots.extend(stores.map(|store| (run.join(store), Secrecy::Secret)));
         }
         let spools = PRIVATE_SPOOLS.split_whitespace().map(|name| Path::new("/var").join(name));
-        places.extend(spools.flat_map(fs::canonicalize).map(|spool| (spool, Cover::Secret)));
-        places.extend(own.iter().map(|path| (resolve(path), Cover::Own)));
+        roots.extend(spools.flat_map(fs::canonicalize).map(|spool| (spool, Secrecy::Secret)));
+        roots.extend(own.iter().map(|path| (resolve(path), Secrecy::Internal)));
 
         let mut temp_roots = vec![temp_root.into()];
-        // Inside another dispatcher's task, that task's scratch directory is our whole world.
+        // Inside another dispatcher's task, all of our own files are in that dispatcher's scratch
+        // directory, so it must not be hidden.
         if !temp_root.iter().any(is_scratch_name) {
             temp_roots.push(resolve(Path::new(DEFAULT_TEMP_ROOT)).into());
         }
         Self {
-            places: places.into_iter().map(|(place, cover)| (place.into(), cover)).collect(),
+            roots: roots.into_iter().map(|(root, secrecy)| (root.into(), secrecy)).collect(),
             temp_roots,
             home_roots: home_roots.into_iter().map(OsString::from).collect(),
         }
@@ -94,58 +96,63 @@ impl Hidden {
         below_roots.any(|rest| rest.iter().next().is_some_and(is_scratch_name))
     }
 
-    /// The firmest cover over `path`.
-    pub fn cover(&self, path: &Path) -> Option<Cover> {
+    /// The highest secrecy among the hidden directories that contain `path`, or `None` if it is not
+    /// hidden.
+    pub fn secrecy(&self, path: &Path) -> Option<Secrecy> {
         if self.is_scratch(path) {
-            return Some(Cover::Own);
+            return Some(Secrecy::Internal);
         }
-        self.places
+        self.roots
             .iter()
-            .filter(|(place, _)| is_within(path, place.as_ref()))
-            .map(|&(_, cover)| cover)
+            .filter(|(root, _)| is_within(path, root.as_ref()))
+            .map(|&(_, secrecy)| secrecy)
             .max()
     }
 
-    /// Whether `path` is the top of a place that is hidden at least as firmly as `least`.
-    pub fn is_place(&self, path: &Path, least: Cover) -> bool {
+    /// Whether `path` is itself a hidden directory, with at least this secrecy.
+    pub fn is_root(&self, path: &Path, min_secrecy: Secrecy) -> bool {
         let in_temp_root =
             || self.temp_roots.iter().any(|root| path.parent() == Some(root.as_ref()));
-        self.at_least(least).any(|place| place.as_os_str() == path.as_os_str())
+        self.at_least(min_secrecy).any(|root| root.as_os_str() == path.as_os_str())
             || path.file_name().is_some_and(is_scratch_name) && in_temp_root()
     }
 
-    /// Whether such a place is, or may come to be, somewhere below `directory`.
-    pub fn lies_below(&self, directory: &Path, least: Cover) -> bool {
+    /// Whether a hidden directory with at least this secrecy is somewhere below `directory`, or may
+    /// appear there, as a scratch directory may.
+    pub fn has_root_below(&self, directory: &Path, min_secrecy: Secrecy) -> bool {
         self.temp_roots.iter().any(|root| is_within(root.as_ref(), directory))
-            || self.at_least(least).any(|place| is_within(place, directory) && place != directory)
+            || self
+                .at_least(min_secrecy)
+                .any(|root| is_within(root, directory) && root != directory)
     }
 
-    /// Whether `path` is too much to open just because a task starts there, as under cron or ssh.
+    /// A task can normally read its working directory. Cron and ssh start tasks in a home, so a
+    /// home is never opened this way. Nor is `/`, `/dev/shm` or any hidden directory as a whole.
     pub fn is_too_wide(&self, path: &Path) -> bool {
-        self.is_place(path, Cover::Private)
+        self.is_root(path, Secrecy::Private)
             || path == Path::new("/dev/shm")
             || path.parent().is_none_or(|parent| self.home_roots.iter().any(|root| root == parent))
     }
 
-    /// Whether a hint must not propose all of this directory in place of some files in it.
+    /// Whether this directory is too wide for a hint to propose in place of single files in it.
     pub fn is_too_wide_to_propose(&self, directory: &Path) -> bool {
         self.is_too_wide(directory)
             || directory == Path::new("/etc")
-            || self.lies_below(directory, Cover::Private)
+            || self.has_root_below(directory, Secrecy::Private)
     }
 
-    /// The inodes of the hidden places, and of the directories above them.
+    /// The inodes of the hidden directories, and of the directories above them.
     pub fn inodes(&self) -> HashSet<Inode> {
-        let places = self.places.iter().map(|(place, _)| place).chain(&self.temp_roots);
-        let paths: HashSet<&Path> = places.flat_map(|place| Path::new(place).ancestors()).collect();
+        let roots = self.roots.iter().map(|(root, _)| root).chain(&self.temp_roots);
+        let paths: HashSet<&Path> = roots.flat_map(|root| Path::new(root).ancestors()).collect();
         paths.into_iter().filter_map(inode_at).collect()
     }
 
-    fn at_least(&self, least: Cover) -> impl Iterator<Item = &Path> {
-        self.places
+    fn at_least(&self, min_secrecy: Secrecy) -> impl Iterator<Item = &Path> {
+        self.roots
             .iter()
-            .filter(move |(_, cover)| *cover >= least)
-            .map(|(place, _)| place.as_ref())
+            .filter(move |(_, secrecy)| *secrecy >= min_secrecy)
+            .map(|(root, _)| root.as_ref())
     }
 }
 

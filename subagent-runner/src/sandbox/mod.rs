@@ -9,6 +9,7 @@
 mod access;
 mod bpf;
 pub(crate) mod capabilities;
+mod directory_stamp;
 mod filter;
 mod hidden;
 mod network;
@@ -17,7 +18,6 @@ mod public;
 mod refusal;
 mod rules;
 mod support;
-mod witness;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
@@ -25,7 +25,7 @@ use std::path::Path;
 pub(crate) use access::is_standard_device;
 pub use access::{Access, Rules};
 use anyhow::{Context, Result};
-pub(crate) use bpf::{Action, Cure};
+pub(crate) use bpf::{Action, NeededGrant};
 pub(crate) use filter::Filter;
 pub use filter::Variant;
 pub use hidden::{DEFAULT_TEMP_ROOT, SCRATCH_PREFIX};
@@ -39,7 +39,7 @@ pub use support::{Brokering, can_trace, landlock_abi, probe_brokering};
 
 use crate::sys;
 
-/// Gives up the calling thread's privileges and puts it under the filter, for good. Returns the
+/// Permanently drops the calling thread's privileges and puts it under the filter. Returns the
 /// filter, and its listener if this machine allows a broker.
 pub(crate) fn confine_thread(variant: Variant) -> Result<(Filter, Option<OwnedFd>)> {
     let held = capabilities::held().context("reading capabilities")?;
@@ -59,8 +59,8 @@ pub(crate) fn confine_thread(variant: Variant) -> Result<(Filter, Option<OwnedFd
     .context("seccomp")
 }
 
-/// Readies this process, which has one thread, to act for a task: it closes what it inherited and,
-/// given the task's ruleset, takes on the task's rules and privileges.
+/// Prepares this process, which must have one thread, to act on a task's behalf. It closes the
+/// inherited descriptors and, if `ruleset` is given, takes on the task's rules and privileges.
 pub fn become_helper(ruleset: Option<OwnedFd>) -> Result<()> {
     sys::process::reset_signal_dispositions();
     sys::drop_inherited_descriptors()?;
@@ -72,9 +72,10 @@ pub fn become_helper(ruleset: Option<OwnedFd>) -> Result<()> {
     Ok(())
 }
 
-/// `Path::starts_with` for canonical paths, which need no parsing. Every task asks it many times.
+/// A faster `Path::starts_with` for canonical paths, which can be compared as bytes.
 pub(crate) fn is_within(path: &Path, directory: &Path) -> bool {
-    let [path, directory] = [path, directory].map(|path| path.as_os_str().as_encoded_bytes());
+    let path = path.as_os_str().as_encoded_bytes();
+    let directory = directory.as_os_str().as_encoded_bytes();
     path.strip_prefix(directory)
         .is_some_and(|rest| matches!(rest, [] | [b'/', ..]) || directory == b"/")
 }

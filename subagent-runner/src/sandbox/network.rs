@@ -26,8 +26,9 @@ impl Network {
     pub fn covers(&self, wanted: &Destination) -> bool {
         match self {
             Self::Open => true,
-            Self::Only(list) => list.iter().any(|d| {
-                d.host == wanted.host && d.port.is_none_or(|port| wanted.port == Some(port))
+            Self::Only(list) => list.iter().any(|listed| {
+                listed.host == wanted.host
+                    && listed.port.is_none_or(|port| wanted.port == Some(port))
             }),
         }
     }
@@ -89,7 +90,7 @@ impl FromStr for Host {
             !label.is_empty()
                 && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         };
-        // All digits and dots is a mistyped address, or a port without its host.
+        // A name of only digits and dots is a mistyped address, or a port without its host.
         let is_numeric = name.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
         if name.split('.').all(is_label) && !is_numeric {
             Ok(Self::Name(name.to_ascii_lowercase()))
@@ -125,7 +126,10 @@ impl fmt::Display for Destination {
             Host::Address(address) => write!(out, "{address}")?,
             Host::Name(name) => out.write_str(name)?,
         }
-        self.port.map_or(Ok(()), |port| write!(out, ":{port}"))
+        if let Some(port) = self.port {
+            write!(out, ":{port}")?;
+        }
+        Ok(())
     }
 }
 

@@ -1,7 +1,8 @@
 //! From a task's grants to the paths that it may read and write.
 //!
 //! Landlock can only allow, and a rule covers everything below its path. So "all of `/` except
-//! the homes" becomes a rule for each sibling on the way down to a hidden place.
+//! `/var/mail`" becomes one rule for each entry of `/` other than `/var`, and one for each entry of
+//! `/var` other than `mail`.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -12,12 +13,12 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::access::{Access, Anchor};
-use super::hidden::{Cover, Hidden};
+use super::access::{Access, PathAndInode};
+use super::directory_stamp::DirectoryStamp;
+use super::hidden::{Hidden, Secrecy};
 use super::is_within;
 use super::public::{ETC, HeadStart, Survey, is_public_file};
 use super::rules::inode_at;
-use super::witness::Witness;
 
 /// Where the system keeps its programs, its libraries and the kernel's state.
 const SYSTEM_DIRECTORIES: &str =
@@ -27,8 +28,8 @@ const SYSTEM_DIRECTORIES: &str =
 /// includes only their public files.
 const PACKAGE_DIRECTORIES: [&str; 2] = ["/opt", "/usr/local/etc"];
 
-/// A change of mode deep in `/etc` alters no directory that we watch, so it takes this long to
-/// be noticed.
+/// How long the shared rules are reused. A `chmod` deep in `/etc` changes no directory that has a
+/// stamp, so it can take this long to be noticed.
 const BASE_LIFETIME: Duration = Duration::from_secs(1);
 
 /// What a task may read before any grant.
@@ -41,12 +42,13 @@ pub enum ReadBase {
 }
 
 impl ReadBase {
-    /// Whether the file at a canonical path belongs to this base, for the places that the rules
-    /// cover piecemeal. A file there can lack a rule, as one that is newer than the rules does.
+    /// Whether this base is meant to include the file at a canonical path, in a directory whose
+    /// entries have separate rules. Such a file can lack a rule, for example because it is newer
+    /// than the rules.
     pub(super) fn includes(self, file: &Path, hidden: &Hidden) -> bool {
-        match (hidden.cover(file), self) {
-            (Some(Cover::Secret), _) => is_within(file, ETC.as_ref()) && is_public_file(file),
-            (Some(Cover::Private | Cover::Own), _) => false,
+        match (hidden.secrecy(file), self) {
+            (Some(Secrecy::Secret), _) => is_within(file, ETC.as_ref()) && is_public_file(file),
+            (Some(Secrecy::Private | Secrecy::Internal), _) => false,
             (None, Self::Machine) => true,
             (None, Self::Workspace) => {
                 package_directories().any(|directory| is_within(file, &directory))
@@ -63,12 +65,12 @@ fn package_directories() -> impl Iterator<Item = PathBuf> {
 /// The paths that a task asks for. All are canonical.
 #[derive(Clone, Debug)]
 pub struct Grants {
-    /// Where reading starts.
+    /// What the task may read before any grant.
     pub base: ReadBase,
-    /// Paths that come with the task, such as its working directory. They open no whole home and
-    /// nothing secret.
+    /// Paths that the task may read without asking, such as its working directory. A whole home or
+    /// a secret directory is never opened this way.
     pub implied: Vec<PathBuf>,
-    /// Files that the task names, such as its script. They open even in a secret place.
+    /// Files that the task names, such as its script. They are readable even in a secret directory.
     pub named: Vec<PathBuf>,
     /// Explicit grants to read.
     pub read: Vec<PathBuf>,
@@ -82,9 +84,9 @@ pub(super) struct Base {
     pub kind: ReadBase,
     pub hidden: Hidden,
     pub readable: HashSet<OsString>,
-    /// The directories that are covered piecemeal. Rules bind to inodes, so when an entry of one
-    /// is added or replaced, as by log rotation, the rules are out of date.
-    witnesses: Vec<Witness>,
+    /// The directories whose entries have separate rules. Rules bind to inodes, so they are out of
+    /// date once an entry is added or replaced, as by log rotation.
+    stamps: Vec<DirectoryStamp>,
     made: Instant,
 }
 
@@ -94,7 +96,7 @@ impl Base {
     }
 
     fn is_current(&self) -> bool {
-        self.made.elapsed() < BASE_LIFETIME && self.witnesses.iter().all(Witness::is_unchanged)
+        self.made.elapsed() < BASE_LIFETIME && self.stamps.iter().all(DirectoryStamp::is_unchanged)
     }
 }
 
@@ -118,23 +120,30 @@ impl Policy {
         let base = self.base(grants.base);
         let mut read = Vec::new();
         for path in grants.implied.iter().filter(|path| !base.covers(path)) {
-            let is_secret = self.hidden.cover(path) >= Some(Cover::Secret);
+            let is_secret = self.hidden.secrecy(path) >= Some(Secrecy::Secret);
             if !is_secret && !self.hidden.is_too_wide(path) {
-                self.open_around(path, Cover::Private, &mut read, &mut Vec::new());
+                self.add_except_hidden(path, Secrecy::Private, &mut read, &mut Vec::new());
             }
         }
-        let is_ours = |path: &&PathBuf| self.hidden.cover(path) == Some(Cover::Own);
-        read.extend(grants.named.iter().filter(|path| !is_ours(path)).cloned());
+        let is_internal = |path: &&PathBuf| self.hidden.secrecy(path) == Some(Secrecy::Internal);
+        read.extend(grants.named.iter().filter(|path| !is_internal(path)).cloned());
         for path in &grants.read {
-            self.open_around(path, Cover::Own, &mut read, &mut Vec::new());
+            self.add_except_hidden(path, Secrecy::Internal, &mut read, &mut Vec::new());
         }
-        // Sorted, a directory comes just before all that it makes redundant.
+        // After sorting, a directory comes just before the paths inside it, which need no rule of
+        // their own.
         read.retain(|path| !base.covers(path));
         read.sort_unstable();
         read.dedup_by(|path, kept| path.starts_with(kept));
-        let anchors = |paths: Vec<PathBuf>| paths.into_iter().filter_map(Anchor::at).collect();
+        let with_inodes =
+            |paths: Vec<PathBuf>| paths.into_iter().filter_map(PathAndInode::at).collect();
         let granted_reads = grants.read.clone();
-        Access { read: anchors(read), write: anchors(grants.write.clone()), granted_reads, base }
+        Access {
+            read: with_inodes(read),
+            write: with_inodes(grants.write.clone()),
+            granted_reads,
+            base,
+        }
     }
 
     fn base(&self, kind: ReadBase) -> Arc<Base> {
@@ -147,69 +156,72 @@ impl Policy {
 
     fn survey(&self, kind: ReadBase) -> Base {
         let mut readable = Vec::new();
-        let mut witnesses = Vec::new();
+        let mut stamps = Vec::new();
         let roots = match kind {
             ReadBase::Machine => vec![PathBuf::from("/")],
-            ReadBase::Workspace => workspace_roots(&mut witnesses),
+            ReadBase::Workspace => workspace_roots(&mut stamps),
         };
-        for root in roots.iter().filter(|root| self.hidden.cover(root).is_none()) {
-            self.open_around(root, Cover::Private, &mut readable, &mut witnesses);
+        for root in roots.iter().filter(|root| self.hidden.secrecy(root).is_none()) {
+            self.add_except_hidden(root, Secrecy::Private, &mut readable, &mut stamps);
         }
-        // A rule holds for its inode by any path, so one for the source of a bind mount would open
-        // what is hidden at its target.
-        let off_limits = self.hidden.inodes();
-        readable.retain(|path| inode_at(path).is_some_and(|inode| !off_limits.contains(&inode)));
+        // A rule applies to its inode under every path. If a visible directory is bind-mounted at a
+        // hidden path, a rule for the first would open the second.
+        let hidden_inodes = self.hidden.inodes();
+        readable.retain(|path| inode_at(path).is_some_and(|inode| !hidden_inodes.contains(&inode)));
         let early = crate::lock(&self.head_start).take().and_then(HeadStart::finish);
         let etc = early.unwrap_or_else(Survey::of_etc);
-        readable.extend(etc.linked_files().filter(|file| self.hidden.cover(file).is_none()));
+        readable.extend(etc.linked_files().filter(|file| self.hidden.secrecy(file).is_none()));
         readable.extend(etc.public);
-        witnesses.extend(etc.mixed);
+        stamps.extend(etc.mixed);
         let readable = readable.into_iter().map(PathBuf::into_os_string).collect();
-        Base { kind, hidden: self.hidden.clone(), readable, witnesses, made: Instant::now() }
+        Base { kind, hidden: self.hidden.clone(), readable, stamps, made: Instant::now() }
     }
 
-    /// Adds to `open` what covers `path`, except for places below it that are hidden at least as
-    /// firmly as `least`.
-    fn open_around(
+    /// Adds paths to `open` that together cover `path`, except for the hidden directories below it
+    /// that have at least `min_secrecy`.
+    fn add_except_hidden(
         &self,
         path: &Path,
-        least: Cover,
+        min_secrecy: Secrecy,
         open: &mut Vec<PathBuf>,
-        witnesses: &mut Vec<Witness>,
+        stamps: &mut Vec<DirectoryStamp>,
     ) {
-        if !self.hidden.lies_below(path, least) {
-            return open.push(path.to_owned());
+        if !self.hidden.has_root_below(path, min_secrecy) {
+            open.push(path.to_owned());
+            return;
         }
-        witnesses.push(Witness::of(path));
+        stamps.push(DirectoryStamp::of(path));
         for entry in entries_without_links(path) {
-            if !self.hidden.is_place(&entry, least) {
-                self.open_around(&entry, least, open, witnesses);
+            if !self.hidden.is_root(&entry, min_secrecy) {
+                self.add_except_hidden(&entry, min_secrecy, open, stamps);
             }
         }
     }
 }
 
 /// The system directories without the package directories, and the public part of those.
-fn workspace_roots(witnesses: &mut Vec<Witness>) -> Vec<PathBuf> {
+fn workspace_roots(stamps: &mut Vec<DirectoryStamp>) -> Vec<PathBuf> {
     let mut roots: Vec<PathBuf> =
         SYSTEM_DIRECTORIES.split_whitespace().flat_map(fs::canonicalize).collect();
     for directory in package_directories() {
-        // `/usr` gives way to its entries, and then `/usr/local` to its own.
+        // To leave out `/usr/local/etc`, replace `/usr` with its entries, and then `/usr/local`
+        // with its entries.
         while let Some(index) = roots.iter().position(|root| is_within(&directory, root)) {
             let above = roots.swap_remove(index);
             if above != directory {
-                witnesses.push(Witness::of(&above));
+                stamps.push(DirectoryStamp::of(&above));
                 roots.extend(entries_without_links(&above));
             }
         }
         let survey = Survey::of_packages(&directory);
         roots.extend(survey.public);
-        witnesses.extend(survey.mixed);
+        stamps.extend(survey.mixed);
     }
     roots
 }
 
-/// A link is followed before rules apply, so only its target's place matters.
+/// The entries of a directory, except symbolic links. Landlock checks a link's target, so the link
+/// needs no rule.
 fn entries_without_links(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     let is_link = |entry: &fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_symlink());

@@ -1,7 +1,7 @@
 //! Finding the files that everybody may read, in a tree that also holds private ones.
 //!
-//! Modes do not keep root out of a private file, nor a user out of their own. So in `/etc` and
-//! its kin, a task gets rules for the public files only.
+//! File modes do not keep root out of a private file, nor a user out of their own. So in `/etc`,
+//! `/opt` and `/usr/local/etc`, a task gets rules for the world-readable files only.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -18,13 +18,13 @@ use nix::sys::stat::{Mode, fstatat};
 use nix::unistd::geteuid;
 use rustix::fs::{Access, FileType, RawDir, accessat};
 
-use super::witness::Witness;
+use super::directory_stamp::DirectoryStamp;
 
 pub const ETC: &str = "/etc";
 
 /// How many entries of one package, such as `/opt/app`, are examined before it is given up.
 const MAX_PACKAGE_ENTRIES: usize = 500;
-/// The same for the directories that hold its programs.
+/// How many entries of a package's `bin` or `sbin` directory are examined before it is given up.
 const MAX_PROGRAM_ENTRIES: usize = 2000;
 
 /// The public part of a tree.
@@ -32,27 +32,33 @@ const MAX_PROGRAM_ENTRIES: usize = 2000;
 pub struct Survey {
     /// The fewest files and directories that cover the world-readable part.
     pub public: Vec<PathBuf>,
-    /// Directories with something private below them, which are therefore covered piecemeal.
-    pub mixed: Vec<Witness>,
+    /// Directories with something private below them. Their entries get separate rules.
+    pub mixed: Vec<DirectoryStamp>,
     /// The links directly in `/etc`, such as a `resolv.conf` that leads into `/run`.
     links: Vec<PathBuf>,
 }
 
-/// A survey of `/etc` that runs beside the rest of a dispatcher's start, of which it is the longest
-/// part.
-pub struct HeadStart(Option<JoinHandle<Survey>>, Instant);
+/// A survey of `/etc` that runs in the background while the dispatcher starts, because it is the
+/// slowest part of that start.
+pub struct HeadStart {
+    thread: Option<JoinHandle<Survey>>,
+    started: Instant,
+}
 
 impl HeadStart {
-    /// A server's first task may come much later.
-    const FRESH: Duration = Duration::from_millis(50);
+    /// An older survey is thrown away. The first task of `serve` may come long after the start.
+    const MAX_AGE: Duration = Duration::from_millis(50);
 
     /// Starts it on a thread of its own.
     pub fn begin() -> Self {
-        Self(thread::Builder::new().spawn(Survey::of_etc).ok(), Instant::now())
+        Self { thread: thread::Builder::new().spawn(Survey::of_etc).ok(), started: Instant::now() }
     }
 
     pub(super) fn finish(self) -> Option<Survey> {
-        self.0.filter(|_| self.1.elapsed() < Self::FRESH)?.join().ok()
+        if self.started.elapsed() >= Self::MAX_AGE {
+            return None;
+        }
+        self.thread?.join().ok()
     }
 }
 
@@ -60,7 +66,8 @@ impl Survey {
     pub fn of_etc() -> Self {
         let mut walk = Walk { found: Self::default(), entries_left: usize::MAX };
         let reads_nothing_private = walk.visit(AT_FDCWD, ETC.as_ref(), &mut ETC.into());
-        // Every rule is copied at each start. An ordinary user, whom modes keep out, mostly needs one.
+        // The kernel copies every rule each time that a task starts, so fewer are faster. If file
+        // modes already keep the user out of everything private, one rule for `/etc` is enough.
         if reads_nothing_private && !geteuid().is_root() {
             walk.found.public = vec![ETC.into()];
         }
@@ -72,7 +79,7 @@ impl Survey {
     /// Of a package that is too large, only the programs get rules, because the broker cannot
     /// execute a file for a task. It opens the package's other public files on demand.
     pub fn of_packages(directory: &Path) -> Self {
-        let mut all = Self { mixed: vec![Witness::of(directory)], ..Self::default() };
+        let mut all = Self { mixed: vec![DirectoryStamp::of(directory)], ..Self::default() };
         for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
             let package = entry.path();
             let parts = match Self::of_small_tree(&package, MAX_PACKAGE_ENTRIES) {
@@ -95,7 +102,7 @@ impl Survey {
     /// `None` if the tree has more entries than `limit`.
     fn of_small_tree(top: &Path, limit: usize) -> Option<Self> {
         let mut walk = Walk { found: Self::default(), entries_left: limit };
-        // A link is followed before rules apply, so only its target's place matters.
+        // Landlock checks a link's target, so the link needs no rule.
         if !top.is_symlink() {
             walk.add(AT_FDCWD, top.as_os_str(), &mut top.to_owned());
         }
@@ -112,7 +119,8 @@ impl Survey {
 
 /// Whether everybody may read the file at a canonical path, and reach it.
 pub fn is_public_file(path: &Path) -> bool {
-    path.ancestors().all(|place| place.symlink_metadata().is_ok_and(|of| is_public(of.mode())))
+    path.ancestors()
+        .all(|ancestor| ancestor.symlink_metadata().is_ok_and(|of| is_public(of.mode())))
 }
 
 fn is_directory(mode: u32) -> bool {
@@ -130,8 +138,9 @@ struct Walk {
 }
 
 impl Walk {
-    /// Adds the public entries of the directory `name` in `parent`, which is at `path`, and returns
-    /// whether we can read no others. It spares the system calls that `std::fs` would add.
+    /// Adds the public entries of the directory `name` in `parent`, whose full path is `path`.
+    /// Returns whether the user can read nothing else in it. It works with descriptors, because
+    /// `std::fs` would make more system calls.
     fn visit(&mut self, parent: BorrowedFd<'_>, name: &OsStr, path: &mut PathBuf) -> bool {
         let flags = OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
         let Ok(directory) = openat(parent, name, flags, Mode::empty()) else { return false };
@@ -157,12 +166,12 @@ impl Walk {
             }
         }
         if !all_public || is_etc {
-            self.found.mixed.push(Witness::of(path));
+            self.found.mixed.push(DirectoryStamp::of(path));
         }
         all_public
     }
 
-    /// Returns whether we can read only what is public of this entry.
+    /// Adds the public part of one entry. Returns whether the user can read nothing else of it.
     fn add(&mut self, directory: BorrowedFd<'_>, name: &OsStr, path: &mut PathBuf) -> bool {
         let Ok(stat) = fstatat(directory, name, AtFlags::AT_SYMLINK_NOFOLLOW) else { return false };
         let mode = stat.st_mode;
@@ -177,7 +186,7 @@ impl Walk {
         if is_directory(mode) && !self.visit(directory, name, path) {
             return false;
         }
-        // A rule for mere links would cover nothing.
+        // A directory that holds only links needs no rule.
         let has_files = !is_directory(mode) || self.found.public.len() > before;
         self.found.public.truncate(before);
         if has_files {

@@ -1,4 +1,5 @@
-//! A copy of a task's Landlock rules that can be asked questions, as the kernel's cannot.
+//! A copy of a task's Landlock rules. The kernel cannot be asked what its rules allow, but this
+//! can.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -7,7 +8,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::hidden::{Cover, Hidden};
+use super::hidden::{Hidden, Secrecy};
 use super::{ReadBase, Remedy, is_within};
 
 /// What a rule allows. Writing implies reading.
@@ -38,13 +39,13 @@ impl PathRules {
     /// Whether Landlock gives this right at `path`. As the kernel does, it looks for a rule on the
     /// file and then on each directory above it.
     pub fn allows(&self, path: &Path, right: Right) -> bool {
-        let is_rule_at_its_own_path = |place: &Path| {
-            let rule = self.by_path.get(place.as_os_str());
-            rule.is_some_and(|&(inode, given)| given >= right && inode_at(place) == Some(inode))
+        let is_rule_at_its_own_path = |ancestor: &Path| {
+            let rule = self.by_path.get(ancestor.as_os_str());
+            rule.is_some_and(|&(inode, given)| given >= right && inode_at(ancestor) == Some(inode))
         };
         // A rule also holds where its inode has another path: after a rename, or in a bind mount.
-        let is_rule_from_elsewhere = |place: &Path| {
-            let found = inode_at(place);
+        let is_rule_from_elsewhere = |ancestor: &Path| {
+            let found = inode_at(ancestor);
             self.by_path.values().any(|&(inode, given)| given >= right && found == Some(inode))
         };
         path.ancestors().any(is_rule_at_its_own_path)
@@ -56,15 +57,15 @@ impl PathRules {
     /// Landlock can refuse such a file, because the file was made or replaced after the rules
     /// were, or because it lies in a tree that was too large to check for private files.
     pub fn grants(&self, path: &Path, right: Right) -> bool {
-        let is_writable = |place: &Path| {
-            self.by_path.get(place.as_os_str()).is_some_and(|&(_, given)| given == Right::Write)
+        let is_writable = |ancestor: &Path| {
+            self.by_path.get(ancestor.as_os_str()).is_some_and(|&(_, given)| given == Right::Write)
         };
         if path.ancestors().any(is_writable) {
             return true;
         }
         let mut readable = self.also_readable.iter().chain(&self.granted_reads);
         right == Right::Read
-            && self.hidden.cover(path) != Some(Cover::Own)
+            && self.hidden.secrecy(path) != Some(Secrecy::Internal)
             && (readable.any(|root| is_within(path, root.as_ref()))
                 || self.base.includes(path, &self.hidden))
     }
@@ -81,10 +82,12 @@ impl PathRules {
 
     /// The grant that gives this right at `path` on the next run.
     pub fn remedy(&self, path: &Path, right: Right) -> Remedy {
-        // The next run has other process ids and another scratch directory.
-        let lasts = crate::procfs::split_proc_path(path).is_none() && !self.hidden.is_scratch(path);
+        // A grant for a path in `/proc/PID` or in a scratch directory would not help, because the
+        // next run has other process ids and another scratch directory.
+        let is_stable =
+            crate::procfs::split_proc_path(path).is_none() && !self.hidden.is_scratch(path);
         match right {
-            _ if !lasts => Remedy::NoSandbox,
+            _ if !is_stable => Remedy::NoSandbox,
             Right::Read => Remedy::Read(path.into()),
             Right::Write => Remedy::Write(path.into()),
         }

@@ -52,6 +52,7 @@ pub fn probe_brokering(landlock_abi: u8) -> Result<Brokering> {
 
 /// Whether a runner may trace its task, which it does to keep signals from failing trapped calls.
 pub fn can_trace() -> bool {
-    // No process has this id. A machine that forbids tracing says so before it looks.
+    // No process has this id. A machine that forbids tracing fails with another error before it
+    // looks for the process.
     sys::trace::seize(nix::unistd::Pid::from_raw(i32::MAX)) == Err(Errno::ESRCH)
 }

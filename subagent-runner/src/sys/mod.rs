@@ -1,8 +1,8 @@
 //! Typed wrappers for the system calls that no dependency offers safely. All unsafe code is here.
 
-mod alone;
 pub(crate) mod notify;
 pub(crate) mod process;
+mod single_thread;
 pub(crate) mod socket;
 pub(crate) mod status;
 pub(crate) mod trace;
@@ -10,10 +10,10 @@ pub(crate) mod vfork;
 
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
-pub(crate) use alone::drop_inherited_descriptors;
-pub use alone::{detach, replace_command_line};
 use nix::errno::Errno;
 pub use process::is_ignored;
+pub(crate) use single_thread::drop_inherited_descriptors;
+pub use single_thread::{detach, replace_command_line};
 
 /// The kernel's Landlock ABI version. The `landlock` crate keeps this to itself, and the seccomp
 /// filter depends on it.

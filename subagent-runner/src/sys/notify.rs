@@ -10,8 +10,8 @@ pub struct Listener(OwnedFd);
 impl Listener {
     pub fn new(fd: OwnedFd) -> Self {
         const SYNC_WAKE_UP: libc::c_ulong = 1;
-        // Caller and broker take turns, so they may as well share a CPU. Before Linux 6.6 this
-        // fails, and calls are only slower.
+        // The caller sleeps while the broker runs, so the two may as well share a CPU. Before Linux
+        // 6.6 this request fails, which only makes calls slower.
         // SAFETY: the request takes its flags by value.
         unsafe { libc::ioctl(fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
         Self(fd)

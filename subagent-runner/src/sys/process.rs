@@ -33,7 +33,7 @@ pub struct Reaped {
     pub peak_bytes: u64,
 }
 
-/// What `wait4` had to say.
+/// The result of one `wait4` call.
 pub enum Wait {
     Reaped(Reaped),
     /// A traced thread has stopped.
@@ -78,7 +78,7 @@ pub fn send_signal(process: Pid, number: i32) -> nix::Result<()> {
     Errno::result(unsafe { libc::kill(process.as_raw(), number) }).map(drop)
 }
 
-/// Reaps one child that has ended, or hears of one traced thread, without blocking.
+/// Reaps one child that has ended, or reports one event of a traced thread. It does not block.
 pub fn reap_any() -> Wait {
     // `wait4` reports a tracee's end just as it does a child's. Only a child adds to these totals.
     let totals = || {
@@ -165,8 +165,9 @@ impl DeadMansSwitch {
         Ok(Self(ends))
     }
 
-    /// Aims it at the group of an unreaped child.
-    pub fn aim(&self, group: Pid) {
+    /// Chooses the process group to kill. Its leader must be an unreaped child, so that the id
+    /// cannot have been reused.
+    pub fn set_group(&self, group: Pid) {
         for end in &self.0 {
             // SAFETY: the command takes an integer, and `end` is open.
             unsafe { libc::fcntl(end.as_raw_fd(), libc::F_SETOWN, -group.as_raw()) };

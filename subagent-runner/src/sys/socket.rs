@@ -34,7 +34,8 @@ pub fn mute(socket: BorrowedFd<'_>) -> nix::Result<()> {
 }
 
 fn set_option<T>(socket: BorrowedFd<'_>, level: i32, name: i32, value: &T) -> nix::Result<()> {
-    let (value, length) = (std::ptr::from_ref(value).cast(), size_of::<T>() as libc::socklen_t);
+    let value = std::ptr::from_ref(value).cast();
+    let length = size_of::<T>() as libc::socklen_t;
     // SAFETY: the kernel only reads, and `value` is valid for `length` bytes.
     Errno::result(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, value, length) })
         .map(drop)

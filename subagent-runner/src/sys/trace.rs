@@ -41,21 +41,22 @@ impl Stop {
     }
 }
 
-/// For a request whose last argument is a number.
+/// Makes a ptrace request whose last argument is a number.
 fn request(request: c_long, thread: Pid, value: c_long) -> nix::Result<()> {
     // SAFETY: every caller passes a request that takes integers only.
     let result = unsafe { libc::syscall(libc::SYS_ptrace, request, thread.as_raw(), 0, value) };
     Errno::result(result).map(drop)
 }
 
-/// For a request that fills in a `T`, and takes the size of that.
+/// Makes a ptrace request that takes the size of a `T` and fills one in.
 ///
 /// # Safety
 ///
 /// All zeroes must be a valid `T`, and so must whatever the request writes.
 unsafe fn fetch<T>(request: c_long, thread: Pid) -> nix::Result<T> {
     let mut value = MaybeUninit::<T>::zeroed();
-    let (size, into) = (size_of::<T>(), value.as_mut_ptr());
+    let size = size_of::<T>();
+    let into = value.as_mut_ptr();
     // SAFETY: the kernel writes at most `size` bytes, and `into` has room for them.
     Errno::result(unsafe {
         libc::syscall(libc::SYS_ptrace, request, thread.as_raw(), size, into)
@@ -94,7 +95,7 @@ pub fn listen(thread: Pid) -> nix::Result<()> {
     request(libc::PTRACE_LISTEN.into(), thread, 0)
 }
 
-/// As [`resume`], but for good.
+/// Like [`resume`], but also stops tracing the thread.
 pub fn detach(thread: Pid, signal: c_int) -> nix::Result<()> {
     request(libc::PTRACE_DETACH.into(), thread, signal.into())
 }
@@ -113,14 +114,15 @@ pub fn signal_mask(thread: Pid) -> nix::Result<u64> {
 }
 
 pub fn set_signal_mask(thread: Pid, mask: u64) -> nix::Result<()> {
-    let (request, size) = (c_long::from(libc::PTRACE_SETSIGMASK), size_of_val(&mask));
+    let request = c_long::from(libc::PTRACE_SETSIGMASK);
+    let size = size_of_val(&mask);
     // SAFETY: the request reads `size` bytes from the pointer.
     let result =
         unsafe { libc::syscall(libc::SYS_ptrace, request, thread.as_raw(), size, &raw const mask) };
     Errno::result(result).map(drop)
 }
 
-/// How the call of a tracee at a [`Stop::Call`] stands.
+/// How far the system call of a tracee at a [`Stop::Call`] has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
     Entering,
@@ -152,7 +154,8 @@ fn registers(thread: Pid) -> nix::Result<libc::user_regs_struct> {
     let mut registers = MaybeUninit::<libc::user_regs_struct>::zeroed();
     let mut into =
         libc::iovec { iov_base: registers.as_mut_ptr().cast(), iov_len: size_of_val(&registers) };
-    let (request, set) = (c_long::from(libc::PTRACE_GETREGSET), c_long::from(libc::NT_PRSTATUS));
+    let request = c_long::from(libc::PTRACE_GETREGSET);
+    let set = c_long::from(libc::NT_PRSTATUS);
     // SAFETY: the kernel writes at most `iov_len` bytes to `iov_base`, which has room for them.
     let result =
         unsafe { libc::syscall(libc::SYS_ptrace, request, thread.as_raw(), set, &raw mut into) };

@@ -57,7 +57,8 @@ pub fn spawn(exec: &Exec<'_>) -> Result<Pid, (Step, Errno)> {
     let pointers = |strings: &[CString]| {
         strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect()
     };
-    let (argv, envp) = (pointers(exec.args), pointers(exec.env));
+    let argv = pointers(exec.args);
+    let envp = pointers(exec.env);
     let mut shared = Shared { exec, argv, envp, parent: Pid::this(), failure: None };
     let mut stack = [MaybeUninit::<u128>::uninit(); STACK_BYTES / size_of::<u128>()];
     let top = stack.as_mut_ptr_range().end.cast();
@@ -85,9 +86,9 @@ fn become_script(shared: &Shared<'_>) -> Result<Infallible, (Step, Errno)> {
     // SAFETY: `cwd` is a C string.
     Errno::result(unsafe { libc::chdir(exec.cwd.as_ptr()) })
         .map_err(|errno| (Step::EnterDirectory, errno))?;
-    exec.ruleset
-        .map_or(Ok(()), super::enter_domain)
-        .map_err(|errno| (Step::EnterSandbox, errno))?;
+    if let Some(ruleset) = exec.ruleset {
+        super::enter_domain(ruleset).map_err(|errno| (Step::EnterSandbox, errno))?;
+    }
     // SAFETY: the path is a C string, and both arrays hold C strings and end with a null pointer.
     unsafe { libc::execve(exec.program.as_ptr(), shared.argv.as_ptr(), shared.envp.as_ptr()) };
     Err((Step::Execute, Errno::last()))
@@ -95,10 +96,10 @@ fn become_script(shared: &Shared<'_>) -> Result<Infallible, (Step, Errno)> {
 
 fn prepare(exec: &Exec<'_>, parent: Pid) -> nix::Result<()> {
     if exec.own_session {
-        setsid().map(drop)
+        setsid()?;
     } else {
-        setpgid(Pid::from_raw(0), Pid::from_raw(0))
-    }?;
+        setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
+    }
     set_pdeathsig(Signal::SIGKILL)?;
     // No signal comes for a parent that has died already.
     if Pid::parent() != parent {

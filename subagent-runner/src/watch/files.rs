@@ -11,8 +11,8 @@ use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::{AccessFlags, faccessat, geteuid, gettid};
 use rustix::thread::CapabilitySet;
 
-use super::foresight;
-use super::resolve::{LastLink, Place, Viewpoint};
+use super::resolve::{LastLink, Resolved, Viewpoint};
+use super::wider_remedy;
 use crate::sandbox::{Act, PathRules, Refusal, Remedy, Right, capabilities};
 
 /// Whether modes, ACLs and mount options let the user do this. Landlock has no say in the answer.
@@ -26,7 +26,7 @@ pub fn user_owns(metadata: &Metadata) -> bool {
         || capabilities::held().is_ok_and(|held| held.contains(CapabilitySet::FOWNER))
 }
 
-/// A refusal of this right on `file`, which a grant of that file would cure.
+/// A refusal of this right on `file`, whose remedy is to grant that file.
 pub fn refusal_of(rules: &PathRules, file: &Path, right: Right) -> Refusal {
     let act = if right == Right::Write { Act::Write } else { Act::Read };
     Refusal::new(act, file.display(), rules.remedy(file, right))
@@ -40,7 +40,7 @@ pub fn refusal_to_open(
     wanted: AccessFlags,
 ) -> Option<Refusal> {
     let kind = metadata.file_type();
-    // Anybody may list a directory, and nobody can open the other two kinds.
+    // Any directory may be listed. A link or a socket cannot be opened even without the sandbox.
     if kind.is_dir() || kind.is_symlink() || kind.is_socket() {
         return None;
     }
@@ -52,12 +52,12 @@ pub fn refusal_to_open(
     }
     let mut refusal = refusal_of(rules, file, right);
     if kind.is_file() {
-        refusal.remedy = foresight::remedy(rules, file, right);
+        refusal.remedy = wider_remedy::remedy(rules, file, right);
     }
     Some(refusal)
 }
 
-pub(super) fn is_of_kernel(path: &Path) -> bool {
+pub(super) fn is_kernel_file(path: &Path) -> bool {
     path.starts_with("/proc") || path.starts_with("/sys")
 }
 
@@ -79,9 +79,12 @@ pub fn user_can_change_entry(entry: &Path) -> bool {
         }
         _ => false,
     };
-    // The kernel's own file systems say that root may write their directories, and then refuse.
-    let is_the_kernels = is_of_kernel(directory) && !directory.starts_with("/sys/fs");
-    user_can(directory, AccessFlags::W_OK | AccessFlags::X_OK) && !is_the_kernels && !is_protected()
+    // In `/proc` and `/sys`, `access` says that root may write a directory, but creating an entry
+    // fails anyway.
+    let is_kernel_directory = is_kernel_file(directory) && !directory.starts_with("/sys/fs");
+    user_can(directory, AccessFlags::W_OK | AccessFlags::X_OK)
+        && !is_kernel_directory
+        && !is_protected()
 }
 
 /// For a process that is itself under `rules`, and has just been denied permission to read or
@@ -90,17 +93,17 @@ pub fn user_can_change_entry(entry: &Path) -> bool {
 pub fn refusal_to_this_process(rules: &PathRules, path: &Path, right: Right) -> Option<Refusal> {
     let viewpoint = Viewpoint { thread: gettid(), task: None };
     let wanted = if right == Right::Write { AccessFlags::W_OK } else { AccessFlags::R_OK };
-    let mut places =
+    let mut candidates =
         path.ancestors().map(|path| viewpoint.resolve(libc::AT_FDCWD, path, LastLink::Follow));
     let of_other_process =
         |file: &Path| Refusal { remedy: Remedy::NoSandbox, ..refusal_of(rules, file, right) };
-    match places.find(|place| !matches!(place, Place::Nowhere))? {
-        Place::File(file, _) if viewpoint.in_other_process(&file).is_some() => {
+    match candidates.find(|resolved| !matches!(resolved, Resolved::Nowhere))? {
+        Resolved::File(file, _) if viewpoint.in_other_process(&file).is_some() => {
             user_can(&file, wanted).then(|| of_other_process(&file))
         }
-        Place::File(file, metadata) => refusal_to_open(rules, &file, &metadata, wanted),
-        Place::Missing(entry) if right == Right::Write => refusal_to_change_entry(rules, &entry),
-        Place::BehindOtherProcess(file) => Some(of_other_process(&file)),
-        Place::Missing(_) | Place::Nowhere | Place::Unknown => None,
+        Resolved::File(file, metadata) => refusal_to_open(rules, &file, &metadata, wanted),
+        Resolved::Missing(entry) if right == Right::Write => refusal_to_change_entry(rules, &entry),
+        Resolved::BehindOtherProcess(file) => Some(of_other_process(&file)),
+        Resolved::Missing(_) | Resolved::Nowhere | Resolved::Unknown => None,
     }
 }

@@ -1,5 +1,5 @@
-//! The few things that programs try in passing, and do as well without. They stay refused, and are
-//! not reported.
+//! Probes: the few things that programs try by habit, and work just as well without. The sandbox
+//! still refuses them, but does not report them.
 //!
 //! A probe is harmless only from the program that is known to make it. `bash` may try `~/.bashrc`,
 //! but `grep alias ~/.bashrc` wants an answer.
@@ -57,7 +57,8 @@ pub fn is_shell_start_up(thread: Pid, path: &Path, right: Right) -> bool {
     is_own_file && runs_one_of(thread, SHELLS)
 }
 
-/// Whether `path` is a directory for Python's bytecode, or bytecode in one, or a draft of that.
+/// Whether `path` is a `__pycache__` directory, or a bytecode file in one, including the temporary
+/// file that Python writes first.
 pub fn is_bytecode_cache(path: &Path) -> bool {
     let is_bytecode = |name: &OsStr| name.as_bytes().windows(4).any(|part| part == b".pyc");
     path.ends_with("__pycache__")
@@ -65,8 +66,9 @@ pub fn is_bytecode_cache(path: &Path) -> bool {
             && path.file_name().is_some_and(is_bytecode)
 }
 
-/// Whether the thread makes or removes the canonical name `entry` in passing.
-pub fn changes_entry_in_passing(thread: Pid, entry: &Path) -> bool {
+/// Whether the thread's program works just as well if it cannot make or remove the canonical path
+/// `entry`.
+pub fn changes_entry_harmlessly(thread: Pid, entry: &Path) -> bool {
     match entry.file_name().and_then(OsStr::to_str) {
         // apt keeps a copy of its last plan, even when it only simulates, as for `check_apt`.
         Some("eipp.log.xz") => runs_one_of(thread, "apt apt-get"),
@@ -105,7 +107,7 @@ pub fn works_without_its_privileges(program: &Path) -> bool {
 ///
 /// `ps` opens it with every command line, and uses it only if asked to show it. systemd's tools
 /// look in that of process 1 for signs of a container, for which they have other tests too.
-pub fn opens_environment_in_passing(thread: Pid, owner: Pid) -> bool {
+pub fn opens_environment_harmlessly(thread: Pid, owner: Pid) -> bool {
     let Some(program) = procfs::executable(thread) else { return false };
     let name = program.file_name().unwrap_or_default().as_bytes();
     if name == b"ps" {

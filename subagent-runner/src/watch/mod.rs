@@ -1,4 +1,4 @@
-//! Telling what the sandbox refuses, since Landlock tells nobody.
+//! Working out what the sandbox refuses, because Landlock does not report it.
 //!
 //! The broker shows this module each path that a task names, before the kernel acts on it:
 //!
@@ -11,12 +11,12 @@
 //! falsify the report on itself, but gains no access.
 
 pub(crate) mod files;
-pub(crate) mod foresight;
 pub(crate) mod harmless;
 mod refusal_log;
 pub(crate) mod resolve;
 pub(crate) mod system_files;
 mod used_files;
+pub(crate) mod wider_remedy;
 
 use std::ffi::OsString;
 

@@ -58,7 +58,7 @@ impl RefusalLog {
 
     /// Adds all of another log.
     pub fn append(&mut self, other: Self) {
-        // A log that has come from another process has lost its index.
+        // `seen` is not serialised, so rebuild it for a log that came from another process.
         if self.seen.is_empty() && !other.listed.is_empty() {
             self.seen.extend(self.listed.iter().cloned());
         }

@@ -20,14 +20,15 @@ const MAX_LINKS: usize = 40;
 
 /// Where a path leads.
 #[derive(Debug)]
-pub enum Place {
+pub enum Resolved {
     /// A file of any kind, by its canonical path.
     File(PathBuf, Metadata),
     /// A name that is free, in a directory that exists.
     Missing(PathBuf),
     /// The path follows a link of a process outside the task, such as `/proc/1/root/etc`.
     BehindOtherProcess(PathBuf),
-    /// The lookup fails for everybody, or ends at a pipe or a socket, which has no place.
+    /// The lookup would fail without the sandbox too, or it ends at a pipe or a socket, which has
+    /// no path.
     Nowhere,
     /// The broker cannot tell.
     Unknown,
@@ -59,25 +60,25 @@ impl Viewpoint<'_> {
     }
 
     /// Follows `path`. A relative one starts at the thread's descriptor `directory`.
-    pub fn resolve(self, directory: RawFd, path: &Path, last_link: LastLink) -> Place {
+    pub fn resolve(self, directory: RawFd, path: &Path, last_link: LastLink) -> Resolved {
         if path.is_absolute() {
             return self.walk("/".into(), path, last_link);
         }
         match fs::read_link(descriptor_link(self.thread, directory)) {
             Ok(start) if start.is_absolute() => match self.walk(start.clone(), path, last_link) {
                 // The thread can be in a directory to which its user could not walk.
-                Place::Nowhere if is_out_of_reach(&start) => Place::Unknown,
-                place => place,
+                Resolved::Nowhere if is_out_of_reach(&start) => Resolved::Unknown,
+                resolved => resolved,
             },
-            Err(error) if error.kind() != ErrorKind::NotFound => Place::Unknown,
-            _ => Place::Nowhere,
+            Err(error) if error.kind() != ErrorKind::NotFound => Resolved::Unknown,
+            _ => Resolved::Nowhere,
         }
     }
 
-    fn walk(self, mut current: PathBuf, path: &Path, last_link: LastLink) -> Place {
+    fn walk(self, mut current: PathBuf, path: &Path, last_link: LastLink) -> Resolved {
         let follows_last =
             last_link == LastLink::Follow || path.as_os_str().as_bytes().ends_with(b"/");
-        // The next name is at the end.
+        // This is a stack: the next name to follow is the last one.
         let mut pending: Vec<OsString> = names_in_reverse(path).collect();
         let mut links = 0;
         while let Some(name) = pending.pop() {
@@ -92,31 +93,31 @@ impl Viewpoint<'_> {
             let metadata = match current.symlink_metadata() {
                 Ok(metadata) => metadata,
                 Err(error) if error.kind() == ErrorKind::NotFound && is_last => {
-                    return Place::Missing(current);
+                    return Resolved::Missing(current);
                 }
                 Err(_) if current.as_os_str().len() >= libc::PATH_MAX as usize => {
-                    return Place::Unknown;
+                    return Resolved::Unknown;
                 }
-                Err(_) => return Place::Nowhere,
+                Err(_) => return Resolved::Nowhere,
             };
             if !metadata.is_symlink() || is_last && !follows_last {
                 if is_last {
-                    return Place::File(current, metadata);
+                    return Resolved::File(current, metadata);
                 }
                 continue;
             }
 
             if self.in_other_process(&current).is_some() {
                 current.extend(pending.iter().rev());
-                return Place::BehindOtherProcess(current);
+                return Resolved::BehindOtherProcess(current);
             }
             links += 1;
-            let Ok(target) = fs::read_link(&current) else { return Place::Nowhere };
+            let Ok(target) = fs::read_link(&current) else { return Resolved::Nowhere };
             // For a pipe, a socket, a memfd or a removed file, the link's text is only a label.
             let has_no_path =
                 split_proc_path(&current).is_some() && (target.is_relative() || is_gone(&target));
             if links > MAX_LINKS || has_no_path {
-                return Place::Nowhere;
+                return Resolved::Nowhere;
             }
             if target.is_absolute() {
                 current = "/".into();
@@ -126,7 +127,9 @@ impl Viewpoint<'_> {
             pending.extend(names_in_reverse(&target));
         }
         // The path was empty, or ended in `..`.
-        current.symlink_metadata().map_or(Place::Nowhere, |metadata| Place::File(current, metadata))
+        current
+            .symlink_metadata()
+            .map_or(Resolved::Nowhere, |metadata| Resolved::File(current, metadata))
     }
 }
 
@@ -160,16 +163,16 @@ mod tests {
     #[test]
     fn a_link_of_another_process_is_not_followed() {
         let path = PathBuf::from(format!("/proc/{}/root/etc/passwd", Pid::parent()));
-        let place = ourselves().resolve(libc::AT_FDCWD, &path, LastLink::Follow);
-        assert!(matches!(place, Place::BehindOtherProcess(found) if found == path));
+        let resolved = ourselves().resolve(libc::AT_FDCWD, &path, LastLink::Follow);
+        assert!(matches!(resolved, Resolved::BehindOtherProcess(found) if found == path));
     }
 
     #[test]
     fn a_pipe_is_nowhere() {
         let (reader, _writer) = std::io::pipe().unwrap();
         let path = PathBuf::from(format!("/dev/fd/{}", reader.as_raw_fd()));
-        let place = ourselves().resolve(libc::AT_FDCWD, &path, LastLink::Follow);
-        assert!(matches!(place, Place::Nowhere));
+        let resolved = ourselves().resolve(libc::AT_FDCWD, &path, LastLink::Follow);
+        assert!(matches!(resolved, Resolved::Nowhere));
     }
 
     proptest! {
@@ -191,9 +194,10 @@ mod tests {
                 symlink(root.join("a"), directory.join("absolute")).unwrap();
                 symlink("loop", directory.join("loop")).unwrap();
             }
-            let (directory, path) = (fs::File::open(&root).unwrap(), names.join("/"));
+            let directory = fs::File::open(&root).unwrap();
+            let path = names.join("/");
             let found = match ourselves().resolve(directory.as_raw_fd(), path.as_ref(), LastLink::Follow) {
-                Place::File(path, _) => Some(path),
+                Resolved::File(path, _) => Some(path),
                 _ => None,
             };
             prop_assert_eq!(found, root.join(path).canonicalize().ok());

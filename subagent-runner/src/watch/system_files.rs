@@ -1,8 +1,8 @@
-//! The system's files that every program reads as it starts, and that were just found to be allowed.
+//! A short-lived cache of the system files that a task is allowed to read.
 //!
 //! bash opens about forty such paths before its first line. Following each one again for every
 //! process would cost half as much as the rest of a short task. So the answer is remembered for a
-//! moment, and only for places that the task cannot change and that hold no grants of their own.
+//! moment, but only under system directories that the task cannot change.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -14,7 +14,8 @@ use std::time::{Duration, Instant};
 use crate::lock;
 use crate::sandbox::{PathRules, Right};
 
-const PLACES: [&str; 6] = ["/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/", "/etc/ld.so.cache"];
+const SYSTEM_PREFIXES: [&str; 6] =
+    ["/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/", "/etc/ld.so.cache"];
 const LIFETIME: Duration = Duration::from_millis(200);
 const MAX_PATHS: usize = 4096;
 
@@ -25,7 +26,7 @@ pub enum Use {
     Execute,
 }
 
-/// Paths, as programs write them, whose use is refused nothing under one set of rules.
+/// The paths, as programs write them, that one set of rules is known to allow.
 pub struct SystemFiles {
     rules: Arc<PathRules>,
     known: Mutex<Known>,
@@ -37,7 +38,7 @@ struct Known {
 }
 
 fn is_in_system(path: &Path) -> bool {
-    PLACES.iter().any(|place| path.as_os_str().as_bytes().starts_with(place.as_bytes()))
+    SYSTEM_PREFIXES.iter().any(|prefix| path.as_os_str().as_bytes().starts_with(prefix.as_bytes()))
 }
 
 impl SystemFiles {
@@ -59,19 +60,21 @@ impl SystemFiles {
         let mut known = lock(&self.known);
         if known.since.elapsed() > LIFETIME {
             known.since = Instant::now();
-            known.by_use.iter_mut().for_each(HashSet::clear);
+            for paths in &mut known.by_use {
+                paths.clear();
+            }
         }
         known.by_use[usage as usize].contains(path.as_os_str())
     }
 
     /// Remembers `path`, which leads to the canonical `file`, or else to nothing.
     pub fn add(&self, path: &Path, file: Option<&Path>, usage: Use) {
-        let is_steady = |path: &Path| {
+        let is_stable = |path: &Path| {
             is_in_system(path)
                 && path.iter().all(|name| name != "..")
                 && !self.rules.grants(path, Right::Write)
         };
-        if is_steady(path) && file.is_none_or(is_steady) {
+        if is_stable(path) && file.is_none_or(is_stable) {
             let paths = &mut lock(&self.known).by_use[usage as usize];
             if paths.len() < MAX_PATHS {
                 paths.insert(path.into());

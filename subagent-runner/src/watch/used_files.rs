@@ -22,7 +22,8 @@ pub struct UsedFiles {
     touched: BTreeMap<OsString, Option<Stamp>>,
 }
 
-/// No call sets the time of a file's last change, so a task cannot hide one.
+/// What identifies one version of a file. No system call can set the ctime, so a task cannot hide a
+/// change.
 #[derive(PartialEq, Eq)]
 struct Stamp {
     inode: u64,

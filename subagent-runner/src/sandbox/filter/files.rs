@@ -24,8 +24,8 @@ const HARMLESS_REQUESTS: [u32; 11] = [
     0xC010_9414, // BTRFS_IOC_SPACE_INFO
 ];
 
-/// Generic and ext4, XFS, btrfs, FAT, inode versions, f2fs. Their requests set flags and make
-/// snapshots through a descriptor that is open only to read.
+/// The ioctl groups of file systems: generic and ext4, XFS, btrfs, FAT, inode versions, and f2fs.
+/// Their requests can set flags and make snapshots through a read-only descriptor.
 const FILE_SYSTEM_GROUPS: [u8; 6] = [b'f', b'X', 0x94, b'r', b'v', 0xf5];
 
 /// These act on other processes: TIOCSTI, TIOCLINUX, FIOSETOWN and SIOCSPGRP.
@@ -71,7 +71,7 @@ impl Filter {
             }
             self.set(name, open);
         }
-        // It keeps its flags in memory, where the two cases above cannot be checked.
+        // `openat2` takes its flags in memory, where the filter cannot check the two cases above.
         self.set("openat2", Rule::new(if abi < 5 { Fail(ENOSYS) } else { watched }));
 
         // Landlock refuses these only where they follow a link of another process in `/proc`.
@@ -96,7 +96,8 @@ impl Filter {
         for group in FILE_SYSTEM_GROUPS {
             ioctl = ioctl.case(in_group(group), self.refuse(ENOTTY));
         }
-        // Without it, libc opens the other end of a pseudo-terminal by its name, through the broker.
+        // When TIOCGPTPEER fails, libc opens the other end of a pseudo-terminal by name, which the
+        // broker can check.
         ioctl = ioctl.case([is(1, TIOCGPTPEER)], Fail(ENOSYS));
         self.set("ioctl", ioctl.case(in_group(SOCKET_GROUP), Allow));
     }

@@ -18,12 +18,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Brokering;
 use super::bpf::Action::{self, Allow, Fail, Notify, Refuse};
-use super::bpf::{self, Cure, Rule};
+use super::bpf::{self, NeededGrant, Rule};
 
-/// What sets one task's filter apart from another's.
+/// The settings in which the filters of two tasks can differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Variant {
-    /// The filter covers what this ABI lacks.
+    /// The Landlock ABI version. The filter enforces what this version cannot.
     pub landlock_abi: u8,
     /// Whether the task has the whole network.
     pub open_network: bool,
@@ -109,17 +109,19 @@ impl Filter {
         }
     }
 
+    /// Sends the call to the broker, or uses `fallback` if this machine allows no broker.
     fn broker_or(&self, fallback: Action) -> Action {
         if self.brokering == Brokering::None { fallback } else { Notify }
     }
 
     /// Fails a call that only `--no-sandbox` allows.
     fn refuse(&self, errno: Errno) -> Action {
-        self.refuse_unless(Cure::NoSandbox, errno)
+        self.refuse_unless(NeededGrant::NoSandbox, errno)
     }
 
-    fn refuse_unless(&self, cure: Cure, errno: Errno) -> Action {
-        if self.brokering == Brokering::None { Fail(errno) } else { Refuse(errno, cure) }
+    /// Fails a call that `grant` would allow. If there is a broker, it records the refusal.
+    fn refuse_unless(&self, grant: NeededGrant, errno: Errno) -> Action {
+        if self.brokering == Brokering::None { Fail(errno) } else { Refuse(errno, grant) }
     }
 
     /// Fails a call that needs a capability. It is a refusal only for a user who holds that.
@@ -127,7 +129,7 @@ impl Filter {
         if self.held.contains(needed) { self.refuse(EPERM) } else { Fail(EPERM) }
     }
 
-    /// Shows the broker a call that may fail for want of a capability that the sandbox took away.
+    /// Sends a call to the broker if it may fail only because the sandbox dropped a capability.
     fn watch_privileged(&self, needed: CapabilitySet) -> Action {
         if self.held.contains(needed) { self.broker_or(Allow) } else { Allow }
     }

@@ -1,4 +1,4 @@
-//! The rules for calls that fail because a task of root's has lost most of its capabilities.
+//! The rules for calls that fail because the sandbox has dropped most of root's capabilities.
 
 use rustix::thread::CapabilitySet;
 

@@ -53,26 +53,29 @@ impl Filter {
     }
 
     fn confine_control(&mut self) {
-        let if_own = self.broker_or(Fail(EPERM));
+        let if_in_task = self.broker_or(Fail(EPERM));
         let on_itself = is(0, 0);
         let may_raise_limit = self.watch_privileged(CapabilitySet::SYS_RESOURCE);
         let may_raise_priority = self.watch_privileged(CapabilitySet::SYS_NICE);
         self.set("setrlimit", Rule::new(may_raise_limit));
         self.set(
             "prlimit64",
-            Rule::new(if_own).case(is_null(2), Allow).case([on_itself], may_raise_limit),
+            Rule::new(if_in_task).case(is_null(2), Allow).case([on_itself], may_raise_limit),
         );
-        self.set("sched_setaffinity sched_setparam", Rule::new(if_own).case([on_itself], Allow));
+        self.set(
+            "sched_setaffinity sched_setparam",
+            Rule::new(if_in_task).case([on_itself], Allow),
+        );
         self.set(
             "sched_setattr sched_setscheduler",
-            Rule::new(if_own).case([on_itself], may_raise_priority),
+            Rule::new(if_in_task).case([on_itself], may_raise_priority),
         );
         for (name, one_process) in
             [("setpriority", libc::PRIO_PROCESS as i32), ("ioprio_set", IOPRIO_WHO_PROCESS)]
         {
             let rule = Rule::new(self.refuse(EPERM))
                 .case([is(0, one_process), is(1, 0)], may_raise_priority)
-                .case([is(0, one_process)], if_own);
+                .case([is(0, one_process)], if_in_task);
             self.set(name, rule);
         }
 
@@ -88,19 +91,21 @@ impl Filter {
 
     fn confine_signals(&mut self) {
         let by_landlock = self.variant.landlock_confines_signals();
-        let if_own = self.broker_or(if by_landlock { Allow } else { Fail(EPERM) });
+        let if_in_task = self.broker_or(if by_landlock { Allow } else { Fail(EPERM) });
         let to_own_group = [is(0, 0)];
         let only_a_probe = [is(1, 0)];
         self.set(
             "kill",
-            Rule::new(if_own).case(to_own_group, Allow).case(only_a_probe, self.broker_or(Allow)),
+            Rule::new(if_in_task)
+                .case(to_own_group, Allow)
+                .case(only_a_probe, self.broker_or(Allow)),
         );
-        self.set("tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo", Rule::new(if_own));
+        self.set("tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo", Rule::new(if_in_task));
         let by_pidfd = self.broker_or(if by_landlock { Allow } else { Fail(ENOSYS) });
         self.set("pidfd_send_signal", Rule::new(by_pidfd));
         if !by_landlock {
             let fcntl = Rule::new(Allow)
-                .case([is(1, libc::F_SETOWN)], if_own)
+                .case([is(1, libc::F_SETOWN)], if_in_task)
                 .case([is(1, F_SETOWN_EX)], self.refuse(EPERM));
             self.set("fcntl", fcntl);
         }
@@ -123,12 +128,12 @@ impl Filter {
             self.set(name, rule);
         }
         // Besides IPC_STAT and IPC_INFO, each kind has its own STAT, INFO and STAT_ANY.
-        for (name, command, own_questions) in
+        for (name, command, own_queries) in
             [("msgctl", 1, [11, 12, 13]), ("semctl", 2, [18, 19, 20]), ("shmctl", 1, [13, 14, 15])]
         {
             let mut rule = Rule::new(refuse);
-            for question in [libc::IPC_STAT, libc::IPC_INFO].into_iter().chain(own_questions) {
-                rule = rule.case([is(command, question)], Allow);
+            for query in [libc::IPC_STAT, libc::IPC_INFO].into_iter().chain(own_queries) {
+                rule = rule.case([is(command, query)], Allow);
             }
             self.set(name, rule);
         }

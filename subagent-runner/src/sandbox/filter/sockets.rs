@@ -8,7 +8,7 @@ use rustix::thread::CapabilitySet;
 use super::Filter;
 use crate::sandbox::Brokering;
 use crate::sandbox::bpf::Action::{Allow, Fail};
-use crate::sandbox::bpf::{Cure, Rule, Test, is, masked};
+use crate::sandbox::bpf::{NeededGrant, Rule, Test, is, masked};
 use crate::sys::socket::UDP_CORK;
 
 fn of_kind(kind: i32) -> Test {
@@ -18,7 +18,8 @@ fn of_kind(kind: i32) -> Test {
 impl Filter {
     pub(super) fn confine_sockets(&mut self) {
         let open_network = self.variant.open_network;
-        // Where the kernel must be left to connect, no Unix socket may exist for it to connect.
+        // If the broker cannot borrow sockets, the kernel must carry out `connect` unchecked. The
+        // task then gets no Unix socket that it could connect.
         let kernel_connects = open_network && self.brokering != Brokering::Full;
         self.confine_socket_creation(kernel_connects);
         self.confine_sending();
@@ -37,7 +38,7 @@ impl Filter {
             // A UDP socket also takes its options at UDP-Lite's level.
             for level in [libc::IPPROTO_UDP, libc::IPPROTO_UDPLITE] {
                 let uncork = [is(1, level), is(2, UDP_CORK)];
-                options = options.case(uncork, self.refuse_unless(Cure::Network, EPERM));
+                options = options.case(uncork, self.refuse_unless(NeededGrant::Network, EPERM));
             }
         }
         self.set("setsockopt", options);
@@ -89,7 +90,7 @@ impl Filter {
             if !self.variant.open_network {
                 // TCP Fast Open connects without `connect`.
                 let fast_open = masked(flags, libc::MSG_FASTOPEN, libc::MSG_FASTOPEN);
-                rule = rule.case([fast_open], self.refuse_unless(Cure::Network, EOPNOTSUPP));
+                rule = rule.case([fast_open], self.refuse_unless(NeededGrant::Network, EOPNOTSUPP));
             }
             if name == "sendto" {
                 rule = rule.case([netlink_address], maybe_netlink);

@@ -79,7 +79,8 @@ fn no_variant_on_any_architecture_leaves_a_way_out() {
             assert_eq!(call(name, &[]) == Notify, variant.watches_files && has_broker, "{name}");
         }
 
-        let (x32_read, i386) = (0x4000_0000, 0x4000_0003);
+        let x32_read = 0x4000_0000;
+        let i386 = 0x4000_0003;
         let unlisted = if has_broker { Notify } else { Fail(ENOSYS) };
         assert_eq!(bpf::evaluate(&program, arch.audit_id, x32_read, &[]), unlisted);
         assert_eq!(bpf::evaluate(&program, i386, 3, &[]), unlisted);

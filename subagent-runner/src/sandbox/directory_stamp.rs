@@ -5,15 +5,18 @@ use std::path::{Path, PathBuf};
 
 /// A directory, and when it had last changed before it was listed.
 #[derive(Debug)]
-pub struct Witness(PathBuf, Option<(i64, i64)>);
+pub struct DirectoryStamp {
+    directory: PathBuf,
+    changed_at: Option<(i64, i64)>,
+}
 
-impl Witness {
+impl DirectoryStamp {
     pub fn of(directory: &Path) -> Self {
-        Self(directory.to_owned(), changed_at(directory))
+        Self { directory: directory.to_owned(), changed_at: changed_at(directory) }
     }
 
     pub fn is_unchanged(&self) -> bool {
-        changed_at(&self.0) == self.1
+        changed_at(&self.directory) == self.changed_at
     }
 }
 

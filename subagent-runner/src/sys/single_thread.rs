@@ -1,4 +1,4 @@
-//! What a process may do to itself only while it has one thread.
+//! Operations that are safe only while the process has a single thread.
 
 use std::io;
 
@@ -6,8 +6,9 @@ use nix::unistd::{ForkResult, Pid, fork, setsid};
 
 use crate::procfs::stat_field;
 
-/// `/proc/self/stat`, if it shows that no other thread exists. Only this one could start one.
-fn stat_while_alone() -> io::Result<Vec<u8>> {
+/// Reads `/proc/self/stat`, and fails if it shows another thread. The answer stays true, because
+/// only the calling thread could start one.
+fn stat_if_single_threaded() -> io::Result<Vec<u8>> {
     const THREADS: usize = 20;
     let stat = std::fs::read("/proc/self/stat")?;
     if stat_field(&stat, THREADS) == Some(1) {
@@ -22,7 +23,7 @@ fn stat_while_alone() -> io::Result<Vec<u8>> {
 pub fn replace_command_line(title: &str) -> io::Result<()> {
     const ARG_START: usize = 48;
     const ARG_END: usize = 49;
-    let stat = stat_while_alone()?;
+    let stat = stat_if_single_threaded()?;
     let (Some(start @ 1usize..), Some(end)) =
         (stat_field(&stat, ARG_START), stat_field::<usize>(&stat, ARG_END))
     else {
@@ -38,11 +39,11 @@ pub fn replace_command_line(title: &str) -> io::Result<()> {
     Ok(())
 }
 
-/// Forks. The original gets the copy's pid. The copy gets `None`, leads a new session, and lets go
-/// of the descriptors beyond stderr that it inherited, so that no pipe or lock of the caller's
-/// waits for it.
+/// Forks into the background. The parent gets the child's pid, and the child gets `None`. The child
+/// leads a new session and closes the inherited descriptors above stderr, so that it keeps none of
+/// the caller's pipes or locks open.
 pub fn detach() -> io::Result<Option<Pid>> {
-    stat_while_alone()?;
+    stat_if_single_threaded()?;
     // SAFETY: with no other thread, no lock is held and no data is half written.
     if let ForkResult::Parent { child } = unsafe { fork() }? {
         return Ok(Some(child));

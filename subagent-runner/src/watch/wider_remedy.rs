@@ -1,6 +1,7 @@
 //! Widening a remedy to what the program would be refused next.
 //!
-//! Many programs stop at their first refusal. A hint for that alone would only lead to the next.
+//! Many programs stop at their first refusal. If `git log` is refused `.git/HEAD`, a hint for that
+//! one file would only lead to the next refusal, so the hint names the repository.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -8,7 +9,7 @@ use std::fs::File;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use super::files::is_of_kernel;
+use super::files::is_kernel_file;
 use crate::sandbox::{PathRules, Remedy, Right};
 
 const MAX_DIRECTORIES: usize = 1000;
@@ -26,7 +27,7 @@ pub fn remedy(rules: &PathRules, file: &Path, right: Right) -> Remedy {
 
 /// The work tree of the git repository that holds `file`, or only its `.git` if that is a home.
 fn repository_of<'a>(rules: &PathRules, file: &'a Path) -> Option<&'a Path> {
-    let git = file.ancestors().find(|place| place.ends_with(".git"))?;
+    let git = file.ancestors().find(|ancestor| ancestor.ends_with(".git"))?;
     Some(git.parent().filter(|tree| !rules.is_too_wide_to_propose(tree)).unwrap_or(git))
 }
 
@@ -35,7 +36,7 @@ fn is_sqlite_database(file: &Path) -> bool {
     let mut head = [0; MAGIC.len()];
     let open = || File::options().read(true).custom_flags(libc::O_NONBLOCK).open(file);
     // Reading one of the kernel's files can block, or take what was meant for somebody else.
-    !is_of_kernel(file)
+    !is_kernel_file(file)
         && open().is_ok_and(|file| file.read_exact_at(&mut head, 0).is_ok())
         && head == MAGIC
 }
