@@ -195,3 +195,28 @@ fn signal_group(group: Pid, signal: Signal) {
         let _ = killpg(group, signal);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_warm_server_and_its_idle_fork_are_not_part_of_the_task() {
+        // These are above the kernel's highest pid, and are only compared.
+        let [child, server, running, idle] = [1, 2, 3, 4].map(|n| Pid::from_raw(i32::MAX - n));
+        let tree = TaskTree::default();
+        let brokers_copy = tree.clone();
+        tree.add_server(server);
+        tree.set_running_fork(Some(Fork { server, pid: running }));
+        for (pid, parent, is_root) in [
+            (child, getpid(), true),
+            (server, getpid(), false),
+            (running, server, true),
+            (idle, server, false),
+            (running, idle, false),
+        ] {
+            assert_eq!(brokers_copy.is_root(pid, parent), is_root, "{pid} under {parent}");
+        }
+        assert!(TaskTree::default().is_root(server, getpid()), "trees share no state");
+    }
+}

@@ -174,6 +174,51 @@ mod tests {
     }
 
     #[test]
+    fn a_running_task_gets_a_grace_period_unless_it_is_over_a_limit_or_abandoned() {
+        for (event, action, stop) in [
+            (Deadline, Terminate, Some(Stop::Timeout)),
+            (Event::Stop(Stop::Stalled), Terminate, Some(Stop::Stalled)),
+            (Event::Stop(Stop::Cancelled), Terminate, Some(Stop::Cancelled)),
+            (Event::Stop(MEMORY), Finish, Some(MEMORY)),
+            (Abandoned, Finish, Some(Stop::Cancelled)),
+            (Released, Wait, None),
+        ] {
+            let (actions, lifecycle) = play(&[event]);
+            assert_eq!(actions, [action], "{event:?}");
+            assert_eq!(lifecycle.stop(), stop, "{event:?}");
+        }
+    }
+
+    #[test]
+    fn nothing_extends_the_grace_period_or_changes_its_reason() {
+        for (event, action) in [
+            (Event::Stop(Stop::Cancelled), Wait),
+            (FirstExited, Wait),
+            (Released, Wait),
+            (Deadline, Finish),
+            (Abandoned, Finish),
+            (AllExited, Finish),
+        ] {
+            let (_, mut lifecycle) = play(&[Event::Stop(Stop::Stalled)]);
+            assert_eq!(lifecycle.on(event, Duration::from_millis(30_500)), action, "{event:?}");
+            assert_eq!(lifecycle.deadline(), Duration::from_secs(31), "{event:?}");
+            assert_eq!(lifecycle.stop(), Some(Stop::Stalled), "{event:?}");
+        }
+    }
+
+    #[test]
+    fn a_drain_is_cut_only_if_the_dispatcher_did_not_end_it() {
+        for (event, is_cut) in
+            [(Released, false), (AllExited, false), (Deadline, true), (Abandoned, true)]
+        {
+            let (actions, lifecycle) = play(&[FirstExited, event]);
+            assert_eq!(actions, [AnnounceExit, Finish], "{event:?}");
+            assert_eq!(lifecycle.drain_cut(), is_cut, "{event:?}");
+            assert_eq!(lifecycle.deadline(), Duration::from_secs(30) + DRAIN_TIMEOUT);
+        }
+    }
+
+    #[test]
     fn an_abandoned_task_is_killed_without_grace() {
         assert_eq!(play(&[Abandoned]).0, [Finish]);
         assert_eq!(play(&[AllExited]).1.stop(), None);

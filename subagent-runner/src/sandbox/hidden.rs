@@ -175,3 +175,96 @@ fn resolve(path: &Path) -> PathBuf {
         _ => path.to_owned(),
     })
 }
+
+#[cfg(test)]
+impl Hidden {
+    /// An imaginary machine under `top`, which does not depend on the one that runs the tests.
+    pub fn example(top: &Path) -> Self {
+        let roots = [
+            ("home", Secrecy::Private),
+            ("etc", Secrecy::Secret),
+            ("run/secrets", Secrecy::Secret),
+            ("home/ann/state", Secrecy::Internal),
+        ];
+        Self {
+            roots: roots.map(|(root, secrecy)| (top.join(root).into(), secrecy)).into(),
+            temp_roots: vec![top.join("var/tmp").into()],
+            home_roots: vec![top.join("home").into()],
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Secrecy::{Internal, Private, Secret};
+    use super::*;
+
+    fn hidden() -> Hidden {
+        Hidden::example("/".as_ref())
+    }
+
+    #[test]
+    fn a_path_has_the_highest_secrecy_of_the_directories_around_it() {
+        for (path, secrecy) in [
+            ("/usr/bin/env", None),
+            ("/homework", None),
+            ("/home", Some(Private)),
+            ("/home/ann/notes", Some(Private)),
+            ("/home/ann/state/db", Some(Internal)),
+            ("/run/secrets/token", Some(Secret)),
+            ("/var/tmp/file", None),
+            ("/var/tmp/.dispatcher-scratch-1/0/tmp", Some(Internal)),
+            ("/var/tmp/a/.dispatcher-scratch-1", None),
+        ] {
+            assert_eq!(hidden().secrecy(path.as_ref()), secrecy, "{path}");
+        }
+    }
+
+    #[test]
+    fn a_hidden_directory_is_found_from_above() {
+        for (directory, min_secrecy, is_found) in [
+            ("/run", Private, true),
+            ("/run", Internal, false),
+            ("/run/secrets", Private, false),
+            ("/home/ann", Internal, true),
+            ("/var/tmp", Internal, true),
+            ("/srv", Private, false),
+        ] {
+            let found = hidden().has_root_below(directory.as_ref(), min_secrecy);
+            assert_eq!(found, is_found, "{directory} {min_secrecy:?}");
+        }
+    }
+
+    #[test]
+    fn a_whole_home_is_too_wide_to_open_or_to_propose() {
+        for (path, to_open, to_propose) in [
+            ("/", true, true),
+            ("/home", true, true),
+            ("/home/bob", true, true),
+            ("/dev/shm", true, true),
+            ("/etc", true, true),
+            ("/run", false, true),
+            ("/var/tmp", false, true),
+            ("/home/bob/project", false, false),
+            ("/etc/nginx", false, false),
+        ] {
+            assert_eq!(hidden().is_too_wide(path.as_ref()), to_open, "{path}");
+            assert_eq!(hidden().is_too_wide_to_propose(path.as_ref()), to_propose, "{path}");
+        }
+    }
+
+    #[test]
+    fn every_machine_hides_its_secrets_and_the_dispatchers_files() {
+        let hidden = Hidden::new("/absent/tmp".as_ref(), &["/absent/state".into()]);
+        for (path, secrecy) in [
+            ("/dev/sda", Some(Private)),
+            ("/etc/shadow", Some(Secret)),
+            ("/run/user/1000/bus", Some(Secret)),
+            ("/absent/state/db", Some(Internal)),
+            ("/absent/tmp/.dispatcher-scratch-1", Some(Internal)),
+            ("/usr/bin/env", None),
+        ] {
+            assert_eq!(hidden.secrecy(path.as_ref()), secrecy, "{path}");
+        }
+    }
+}

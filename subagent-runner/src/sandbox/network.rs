@@ -159,6 +159,88 @@ mod tests {
         }
     }
 
+    fn only(list: &[&str]) -> Network {
+        Network::Only(list.iter().map(|text| text.parse().unwrap()).collect())
+    }
+
+    fn addresses_of(name: &str) -> Vec<IpAddr> {
+        match name {
+            "db.test" => vec!["192.0.2.1".parse().unwrap(), "2001:db8::1".parse().unwrap()],
+            _ => Vec::new(),
+        }
+    }
+
+    #[test]
+    fn a_grant_covers_only_what_is_as_narrow_or_narrower() {
+        for (granted, wanted, is_covered) in [
+            ("db.test", "db.test", true),
+            ("db.test", "DB.test.:5432", true),
+            ("db.test:5432", "db.test:5432", true),
+            ("db.test:5432", "db.test:22", false),
+            ("db.test:5432", "db.test", false),
+            ("db.test", "replica.db.test", false),
+            ("db.test", "192.0.2.1", false),
+        ] {
+            let covers = only(&[granted]).covers(&wanted.parse().unwrap());
+            assert_eq!(covers, is_covered, "{granted} {wanted}");
+        }
+    }
+
+    #[test]
+    fn a_connection_needs_its_host_and_port_in_one_entry() {
+        let network = only(&["db.test:5432", "192.0.2.2:80", "192.0.2.3", "unknown.test"]);
+        for (to, is_allowed) in [
+            ("192.0.2.1:5432", true),
+            ("[2001:db8::1]:5432", true),
+            ("[::ffff:192.0.2.2]:80", true),
+            ("192.0.2.3:9", true),
+            ("192.0.2.1:80", false),
+            ("192.0.2.2:5432", false),
+            ("192.0.2.4:80", false),
+        ] {
+            assert_eq!(network.allows(to.parse().unwrap(), addresses_of), is_allowed, "{to}");
+        }
+    }
+
+    #[test]
+    fn the_open_network_has_everything_and_the_default_nothing() {
+        for (network, is_granted) in [(Network::Open, true), (Network::default(), false)] {
+            assert_eq!(network.covers(&"db.test".parse().unwrap()), is_granted);
+            assert_eq!(network.allows("127.0.0.1:80".parse().unwrap(), addresses_of), is_granted);
+        }
+    }
+
+    #[test]
+    fn a_name_is_looked_up_only_if_its_port_matches() {
+        for (to, expected) in [("192.0.2.1:5432", 1), ("192.0.2.1:80", 0)] {
+            let lookups = std::cell::Cell::new(0);
+            only(&["db.test:5432"]).allows(to.parse().unwrap(), |name| {
+                lookups.set(lookups.get() + 1);
+                addresses_of(name)
+            });
+            assert_eq!(lookups.get(), expected, "{to}");
+        }
+    }
+
+    #[test]
+    fn a_host_leads_to_its_own_addresses_in_any_spelling() {
+        for (host, address, leads) in [
+            ("192.0.2.1", "192.0.2.1", true),
+            ("192.0.2.1", "::ffff:192.0.2.1", true),
+            ("db.test", "::ffff:192.0.2.1", true),
+            ("db.test", "192.0.2.2", false),
+            ("unknown.test", "192.0.2.1", false),
+            ("127.0.0.1", "::1", false),
+        ] {
+            let host: Host = host.parse().unwrap();
+            assert_eq!(
+                host.leads_to(address.parse().unwrap(), addresses_of),
+                leads,
+                "{host:?} {address}"
+            );
+        }
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 

@@ -227,3 +227,87 @@ fn entries_without_links(directory: &Path) -> impl Iterator<Item = PathBuf> + us
     let is_link = |entry: &fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_symlink());
     entries.filter(move |entry| !is_link(entry)).map(|entry| entry.path())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FILES: [&str; 7] = [
+        "srv/data",
+        "home/ann/notes",
+        "home/ann/project/main.py",
+        "home/ann/state/db",
+        "run/secrets/app/token",
+        "var/tmp/file",
+        "var/tmp/.dispatcher-scratch-1/file",
+    ];
+
+    /// Those of [`FILES`] that a task may read on an example machine, once `grant` has added `path`.
+    fn readable(base: ReadBase, grant: fn(&mut Grants, PathBuf), path: &str) -> Vec<&'static str> {
+        let directory = tempfile::tempdir().unwrap();
+        let top = directory.path().canonicalize().unwrap();
+        for file in FILES {
+            fs::create_dir_all(top.join(file).parent().unwrap()).unwrap();
+            fs::write(top.join(file), "").unwrap();
+        }
+        let hidden = Hidden::example(&top);
+        let policy = Policy { hidden, bases: Default::default(), head_start: Mutex::default() };
+        let mut grants =
+            Grants { base, implied: vec![], named: vec![], read: vec![], write: vec![] };
+        grant(&mut grants, top.join(path));
+        let access = policy.access(&grants);
+        FILES.into_iter().filter(|file| access.can_read(&top.join(file))).collect()
+    }
+
+    #[test]
+    fn a_base_opens_nothing_hidden() {
+        for (base, expected) in
+            [(ReadBase::Machine, &["srv/data", "var/tmp/file"][..]), (ReadBase::Workspace, &[])]
+        {
+            assert_eq!(readable(base, |_, _| {}, ""), expected, "{base:?}");
+        }
+    }
+
+    #[test]
+    fn a_working_directory_opens_no_whole_home_and_no_secret() {
+        for (path, expected) in [
+            ("home/ann/project", &["home/ann/project/main.py"][..]),
+            ("var/tmp", &["var/tmp/file"]),
+            ("home/ann", &[]),
+            ("home", &[]),
+            ("run", &[]),
+            ("run/secrets/app", &[]),
+        ] {
+            let opened =
+                readable(ReadBase::Workspace, |grants, path| grants.implied.push(path), path);
+            assert_eq!(opened, expected, "{path}");
+        }
+    }
+
+    #[test]
+    fn a_named_file_opens_unless_it_is_the_dispatchers() {
+        for (path, is_opened) in [
+            ("home/ann/notes", true),
+            ("run/secrets/app/token", true),
+            ("home/ann/state/db", false),
+            ("var/tmp/.dispatcher-scratch-1/file", false),
+        ] {
+            let opened =
+                readable(ReadBase::Workspace, |grants, path| grants.named.push(path), path);
+            assert_eq!(opened, if is_opened { vec![path] } else { vec![] });
+        }
+    }
+
+    #[test]
+    fn a_grant_opens_the_dispatchers_files_only_if_it_names_them() {
+        for (path, expected) in [
+            ("run", &["run/secrets/app/token"][..]),
+            ("home", &["home/ann/notes", "home/ann/project/main.py"]),
+            ("var", &["var/tmp/file"]),
+            ("home/ann/state", &["home/ann/state/db"]),
+        ] {
+            let opened = readable(ReadBase::Workspace, |grants, path| grants.read.push(path), path);
+            assert_eq!(opened, expected, "{path}");
+        }
+    }
+}

@@ -97,3 +97,116 @@ impl PathRules {
 pub(super) fn inode_at(path: &Path) -> Option<Inode> {
     path.symlink_metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
 }
+
+#[cfg(test)]
+impl PathRules {
+    /// Rules that allow nothing, on the imaginary machine of [`Hidden::example`].
+    pub(crate) fn empty(top: &Path) -> Self {
+        Self {
+            by_path: HashMap::new(),
+            base: ReadBase::Workspace,
+            hidden: Hidden::example(top),
+            also_readable: Vec::new(),
+            granted_reads: Vec::new(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::PathBuf;
+
+    use super::Right::{Read, Write};
+    use super::*;
+
+    /// Real files, with rules to read `in` and `log` and to write `out`, and a grant of `home`.
+    struct Example {
+        directory: tempfile::TempDir,
+        rules: PathRules,
+    }
+
+    impl Example {
+        fn new() -> Self {
+            let directory = tempfile::tempdir().unwrap();
+            let top = directory.path();
+            for name in ["in", "input", "out"] {
+                fs::create_dir(top.join(name)).unwrap();
+            }
+            fs::write(top.join("log"), "").unwrap();
+            let rule = |(name, right)| {
+                let path = top.join(name);
+                (path.clone().into(), (inode_at(&path).unwrap(), right))
+            };
+            let rules = PathRules {
+                by_path: [("in", Read), ("log", Read), ("out", Write)].map(rule).into(),
+                also_readable: vec![top.join("in").into(), top.join("log").into()],
+                granted_reads: vec![top.join("home").into()],
+                ..PathRules::empty(top)
+            };
+            Self { directory, rules }
+        }
+
+        fn path(&self, name: &str) -> PathBuf {
+            self.directory.path().join(name)
+        }
+    }
+
+    #[test]
+    fn a_rule_covers_what_is_below_it_and_writing_implies_reading() {
+        let example = Example::new();
+        for (name, right, is_allowed) in [
+            ("in/a/b", Read, true),
+            ("in/a/b", Write, false),
+            ("out/a", Read, true),
+            ("out/a", Write, true),
+            ("input/a", Read, false),
+        ] {
+            let path = example.path(name);
+            assert_eq!(example.rules.allows(&path, right), is_allowed, "{name} {right:?}");
+            assert_eq!(example.rules.grants(&path, right), is_allowed, "{name} {right:?}");
+        }
+    }
+
+    #[test]
+    fn after_a_rotation_the_rule_follows_the_inode_and_the_grant_stays_with_the_path() {
+        let example = Example::new();
+        fs::rename(example.path("log"), example.path("log.1")).unwrap();
+        fs::write(example.path("log"), "").unwrap();
+        for (name, has_rule, has_grant) in [("log", false, true), ("log.1", true, false)] {
+            assert_eq!(example.rules.allows(&example.path(name), Read), has_rule, "{name}");
+            assert_eq!(example.rules.grants(&example.path(name), Read), has_grant, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_wide_grant_does_not_reach_the_dispatchers_files() {
+        let example = Example::new();
+        for (name, is_granted) in [("home/ann/notes", true), ("home/ann/state/db", false)] {
+            assert_eq!(example.rules.grants(&example.path(name), Read), is_granted, "{name}");
+        }
+    }
+
+    #[test]
+    fn only_an_explicit_grant_names_a_path() {
+        let example = Example::new();
+        for (name, is_named) in [("home/ann/pipe", true), ("out/pipe", true), ("in/pipe", false)] {
+            assert_eq!(example.rules.names(&example.path(name)), is_named, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_remedy_names_a_path_only_if_the_next_run_has_it_too() {
+        let example = Example::new();
+        let scratch = example.path("var/tmp/.dispatcher-scratch-1/a");
+        for (path, right, remedy) in [
+            (Path::new("/srv/a"), Read, Remedy::Read("/srv/a".into())),
+            (Path::new("/srv/a"), Write, Remedy::Write("/srv/a".into())),
+            (Path::new("/proc/sys/vm"), Write, Remedy::Write("/proc/sys/vm".into())),
+            (Path::new("/proc/7/environ"), Read, Remedy::NoSandbox),
+            (&scratch, Read, Remedy::NoSandbox),
+        ] {
+            assert_eq!(example.rules.remedy(path, right), remedy, "{path:?}");
+        }
+    }
+}

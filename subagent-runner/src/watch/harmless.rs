@@ -6,7 +6,7 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::unistd::Pid;
 
@@ -35,26 +35,39 @@ fn is_one_of(name: Option<&OsStr>, names: &str) -> bool {
     name.is_some_and(|name| names.split_whitespace().any(|known| name == known))
 }
 
-fn runs_one_of(thread: Pid, programs: &str) -> bool {
-    procfs::executable(thread).is_some_and(|program| is_one_of(program.file_name(), programs))
+/// What a thread is running. It is read only on demand, because most paths are never probes.
+pub trait Running {
+    /// The path of the program, if it can be read.
+    fn program(&self) -> Option<PathBuf>;
+    /// The words of the command line.
+    fn command(&self) -> Vec<String>;
+
+    fn runs_one_of(&self, programs: &str) -> bool {
+        self.program().is_some_and(|program| is_one_of(program.file_name(), programs))
+    }
 }
 
-/// The words of a thread's command line.
-fn command_of(thread: Pid) -> Vec<String> {
-    let command = procfs::read_proc(&format!("/proc/{thread}/cmdline")).unwrap_or_default();
-    String::from_utf8_lossy(&command).split('\0').map(str::to_owned).collect()
+impl Running for Pid {
+    fn program(&self) -> Option<PathBuf> {
+        procfs::executable(*self)
+    }
+
+    fn command(&self) -> Vec<String> {
+        let command = procfs::read_proc(&format!("/proc/{self}/cmdline")).unwrap_or_default();
+        String::from_utf8_lossy(&command).split('\0').map(str::to_owned).collect()
+    }
 }
 
 /// Whether a shell is reading a start-up file, or an interactive one is using its history. `path`
 /// is as the shell wrote it.
-pub fn is_shell_start_up(thread: Pid, path: &Path, right: Right) -> bool {
+pub fn is_shell_start_up(thread: impl Running, path: &Path, right: Right) -> bool {
     let is_interactive = || {
         let has_option_i = |word: &String| !word.starts_with("--") && word.contains('i');
-        command_of(thread).iter().skip(1).take_while(|word| word.starts_with('-')).any(has_option_i)
+        thread.command().iter().skip(1).take_while(|word| word.starts_with('-')).any(has_option_i)
     };
     let is_own_file = right == Right::Read && is_one_of(path.file_name(), SHELL_START_UP_FILES)
         || path.ends_with(".bash_history") && is_interactive();
-    is_own_file && runs_one_of(thread, SHELLS)
+    is_own_file && thread.runs_one_of(SHELLS)
 }
 
 /// Whether `path` is a `__pycache__` directory, or a bytecode file in one, including the temporary
@@ -68,16 +81,16 @@ pub fn is_bytecode_cache(path: &Path) -> bool {
 
 /// Whether the thread's program works just as well if it cannot make or remove the canonical path
 /// `entry`.
-pub fn changes_entry_harmlessly(thread: Pid, entry: &Path) -> bool {
+pub fn changes_entry_harmlessly(thread: impl Running, entry: &Path) -> bool {
     match entry.file_name().and_then(OsStr::to_str) {
         // apt keeps a copy of its last plan, even when it only simulates, as for `check_apt`.
-        Some("eipp.log.xz") => runs_one_of(thread, "apt apt-get"),
+        Some("eipp.log.xz") => thread.runs_one_of("apt apt-get"),
         // `top` makes the directory for its settings each time that it starts.
-        Some(".config" | "procps") => runs_one_of(thread, "top"),
+        Some(".config" | "procps") => thread.runs_one_of("top"),
         // These two refresh the index if they can, whatever GIT_OPTIONAL_LOCKS says.
         Some("index.lock") => {
-            runs_one_of(thread, "git")
-                && matches!(git_subcommand(&command_of(thread)), Some("describe" | "diff"))
+            thread.runs_one_of("git")
+                && matches!(git_subcommand(&thread.command()), Some("describe" | "diff"))
         }
         _ => false,
     }
@@ -90,8 +103,8 @@ fn git_subcommand(command: &[String]) -> Option<&str> {
 }
 
 /// `ps` shows the addresses in `/proc/PID/stat`, which the kernel gives a sandboxed reader as zero.
-pub fn is_ps(thread: Pid) -> bool {
-    runs_one_of(thread, "ps")
+pub fn is_ps(thread: impl Running) -> bool {
+    thread.runs_one_of("ps")
 }
 
 pub fn is_name_service(socket: &Path) -> bool {
@@ -107,11 +120,11 @@ pub fn works_without_its_privileges(program: &Path) -> bool {
 ///
 /// `ps` opens it with every command line, and uses it only if asked to show it. systemd's tools
 /// look in that of process 1 for signs of a container, for which they have other tests too.
-pub fn opens_environment_harmlessly(thread: Pid, owner: Pid) -> bool {
-    let Some(program) = procfs::executable(thread) else { return false };
+pub fn opens_environment_harmlessly(thread: impl Running, owner: Pid) -> bool {
+    let Some(program) = thread.program() else { return false };
     let name = program.file_name().unwrap_or_default().as_bytes();
     if name == b"ps" {
-        return !shows_environments(&command_of(thread));
+        return !shows_environments(&thread.command());
     }
     owner.as_raw() == 1 && (name.starts_with(b"systemd") || name.ends_with(b"ctl"))
 }
@@ -137,6 +150,91 @@ mod tests {
 
     fn words(command: &str) -> Vec<String> {
         command.split(' ').map(str::to_owned).collect()
+    }
+
+    /// A command line stands for a thread that runs it.
+    impl Running for &str {
+        fn program(&self) -> Option<PathBuf> {
+            Some(Path::new("/usr/bin").join(&words(self)[0]))
+        }
+
+        fn command(&self) -> Vec<String> {
+            words(self)
+        }
+    }
+
+    #[test]
+    fn only_a_shell_may_probe_its_start_up_files() {
+        for (command, path, right, is_harmless) in [
+            ("bash -l", "/root/.bashrc", Right::Read, true),
+            ("zsh", "/root/.zshenv", Right::Read, true),
+            ("bash -l", "/root/.bashrc", Right::Write, false),
+            ("bash -l", "/root/.netrc", Right::Read, false),
+            ("grep alias", "/root/.bashrc", Right::Read, false),
+        ] {
+            assert_eq!(
+                is_shell_start_up(command, path.as_ref(), right),
+                is_harmless,
+                "{command} {path}"
+            );
+        }
+    }
+
+    #[test]
+    fn only_an_interactive_shell_may_probe_its_history() {
+        let history = Path::new("/root/.bash_history");
+        for (command, is_harmless) in [
+            ("bash -i", true),
+            ("bash -lic true", true),
+            ("bash --login", false),
+            ("bash script.sh -i", false),
+            ("sed -i", false),
+        ] {
+            assert_eq!(is_shell_start_up(command, history, Right::Write), is_harmless, "{command}");
+        }
+    }
+
+    #[test]
+    fn a_change_is_harmless_only_from_the_program_known_for_it() {
+        for (command, entry, is_harmless) in [
+            ("git diff", "/r/.git/index.lock", true),
+            ("git -C /r describe", "/r/.git/index.lock", true),
+            ("git add diff", "/r/.git/index.lock", false),
+            ("touch diff", "/r/.git/index.lock", false),
+            ("top -b", "/root/.config", true),
+            ("mkdir", "/root/.config", false),
+            ("apt-get -s upgrade", "/var/log/apt/eipp.log.xz", true),
+            ("apt-get upgrade", "/var/log/apt/history.log", false),
+        ] {
+            assert_eq!(changes_entry_harmlessly(command, entry.as_ref()), is_harmless, "{command}");
+        }
+    }
+
+    #[test]
+    fn few_programs_open_an_environment_without_needing_it() {
+        for (command, owner, is_harmless) in [
+            ("ps aux", 7, true),
+            ("ps auxe", 7, false),
+            ("systemctl status", 1, true),
+            ("systemd-detect-virt", 1, true),
+            ("systemctl status", 7, false),
+            ("cat", 1, false),
+        ] {
+            let owner = Pid::from_raw(owner);
+            assert_eq!(opens_environment_harmlessly(command, owner), is_harmless, "{command}");
+        }
+    }
+
+    #[test]
+    fn name_services_are_matched_by_whole_directory_names() {
+        for (socket, is_service) in [
+            ("/run/nscd/socket", true),
+            ("/run/systemd/userdb/io.systemd.Multiplexer", true),
+            ("/run/nscd-other/socket", false),
+            ("/run/systemd/private", false),
+        ] {
+            assert_eq!(is_name_service(socket.as_ref()), is_service, "{socket}");
+        }
     }
 
     #[test]

@@ -186,7 +186,8 @@ mod tests {
             ),
         ) {
             let top = tempfile::tempdir().unwrap();
-            let root = top.path().canonicalize().unwrap();
+            // This is deep enough that no path climbs out to files that the test did not make.
+            let root = top.path().canonicalize().unwrap().join("1/2/3/4/5");
             fs::create_dir_all(root.join("a/b/a")).unwrap();
             for directory in [root.clone(), root.join("a"), root.join("a/b")] {
                 symlink("..", directory.join("up")).unwrap();

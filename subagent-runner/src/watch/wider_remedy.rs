@@ -70,3 +70,50 @@ pub fn remedy_with_siblings(rules: &PathRules, file: &Path) -> Option<Remedy> {
     paths.push(file.into());
     (paths.len() > 1).then_some(Remedy::ReadEach(paths))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_file_of_git_widens_to_its_repository_but_not_to_a_home() {
+        let rules = PathRules::empty("/".as_ref());
+        for (file, proposed) in [
+            ("/home/bob/app/.git/refs/heads/main", "/home/bob/app"),
+            ("/home/bob/.git/HEAD", "/home/bob/.git"),
+            ("/etc/.git/HEAD", "/etc/.git"),
+            ("/home/bob/app/.gitignore", "/home/bob/app/.gitignore"),
+        ] {
+            assert_eq!(remedy(&rules, file.as_ref(), Right::Read), Remedy::Read(proposed.into()));
+        }
+    }
+
+    #[test]
+    fn only_a_sqlite_database_widens_a_write_to_its_directory() {
+        let top = tempfile::tempdir().unwrap();
+        let rules = PathRules::empty(top.path());
+        let file = top.path().join("data.db");
+        for (content, proposed) in
+            [("SQLite format 3\0rest", top.path()), ("some other kind of file", &file), ("", &file)]
+        {
+            fs::write(&file, content).unwrap();
+            assert_eq!(remedy(&rules, &file, Right::Write), Remedy::Write(proposed.into()));
+        }
+    }
+
+    #[test]
+    fn siblings_are_the_files_with_the_same_extension() {
+        let top = tempfile::tempdir().unwrap();
+        let rules = PathRules::empty(top.path());
+        let path = |name: &str| top.path().join(name);
+        for name in ["a.log", "b.log", "c.key", "plain"] {
+            fs::write(path(name), "").unwrap();
+        }
+        let both_logs = Remedy::ReadEach(vec![path("b.log").into(), path("a.log").into()]);
+        for (name, expected) in [("a.log", Some(both_logs)), ("c.key", None), ("plain", None)] {
+            assert_eq!(remedy_with_siblings(&rules, &path(name)), expected, "{name}");
+        }
+    }
+}

@@ -95,6 +95,99 @@ fn without_a_broker_no_call_waits_for_one() {
     }
 }
 
+const CLOSED: Variant = Variant { landlock_abi: 6, open_network: false, watches_files: true };
+const OPEN: Variant = Variant { open_network: true, ..CLOSED };
+
+fn refused(errno: Errno) -> Action {
+    Refuse(errno, NeededGrant::NoSandbox)
+}
+
+/// The filter of an ordinary user on a machine with a full broker.
+fn users_filter(variant: Variant) -> Filter {
+    Filter::new(variant, Brokering::Full, CapabilitySet::empty())
+}
+
+fn action_of(filter: &Filter, name: &str, first_args: &[i32]) -> Action {
+    let args = std::array::from_fn(|index| first_args.get(index).map_or(0, |&arg| arg as u64));
+    filter.action((NATIVE.number_of)(name).unwrap() as i32, &args)
+}
+
+#[test]
+fn the_network_grant_decides_which_calls_can_send_unchecked() {
+    let needs_network = |errno| Refuse(errno, NeededGrant::Network);
+    for (name, args, when_closed, when_open) in [
+        ("socket", &[libc::AF_INET, SOCK_STREAM][..], Allow, Allow),
+        ("socket", &[libc::AF_INET6, SOCK_DGRAM | libc::SOCK_CLOEXEC], Notify, Allow),
+        ("socket", &[AF_UNIX, SOCK_DGRAM], Notify, Notify),
+        ("connect", &[], Notify, Notify),
+        ("listen", &[], Notify, Allow),
+        ("sendto", &[3, 0, 0, libc::MSG_FASTOPEN], needs_network(Errno::EOPNOTSUPP), Allow),
+        ("setsockopt", &[3, libc::IPPROTO_UDP, 1], needs_network(EPERM), Allow),
+    ] {
+        assert_eq!(action_of(&users_filter(CLOSED), name, args), when_closed, "{name} {args:?}");
+        assert_eq!(action_of(&users_filter(OPEN), name, args), when_open, "{name} {args:?}");
+    }
+}
+
+#[test]
+fn a_privileged_call_is_a_refusal_only_for_a_user_who_could_have_made_it() {
+    let roots_filter = Filter::new(CLOSED, Brokering::Full, CapabilitySet::all());
+    for (name, args, for_user, for_root) in [
+        ("mount", &[][..], Fail(EPERM), refused(EPERM)),
+        ("unshare", &[libc::CLONE_NEWNET], Fail(EPERM), refused(EPERM)),
+        ("unshare", &[libc::CLONE_NEWUSER], refused(EPERM), refused(EPERM)),
+        ("setuid", &[1], Allow, Notify),
+    ] {
+        assert_eq!(action_of(&users_filter(CLOSED), name, args), for_user, "{name} {args:?}");
+        assert_eq!(action_of(&roots_filter, name, args), for_root, "{name} {args:?}");
+    }
+}
+
+#[test]
+fn the_filter_enforces_what_an_older_landlock_cannot() {
+    for (name, args, enforced_from, before) in [
+        ("truncate", &[][..], 3, Notify),
+        ("openat", &[0, 0, libc::O_RDONLY | libc::O_TRUNC], 3, refused(Errno::EACCES)),
+        ("openat", &[0, 0, libc::O_ACCMODE], 5, refused(Errno::EACCES)),
+        ("openat2", &[], 5, Fail(ENOSYS)),
+        ("fcntl", &[3, libc::F_SETOWN], 6, Notify),
+    ] {
+        for (landlock_abi, expected) in [(enforced_from - 1, before), (enforced_from, Allow)] {
+            let filter = users_filter(Variant { landlock_abi, watches_files: false, ..CLOSED });
+            assert_eq!(action_of(&filter, name, args), expected, "{name} on ABI {landlock_abi}");
+        }
+    }
+}
+
+#[test]
+fn a_call_on_another_process_goes_to_the_broker() {
+    for (name, args, expected) in [
+        ("kill", &[0, libc::SIGTERM][..], Allow),
+        ("kill", &[7, libc::SIGTERM], Notify),
+        ("prlimit64", &[7, 0, 0], Allow),
+        ("prlimit64", &[7, 0, 8], Notify),
+        ("sched_setaffinity", &[0], Allow),
+        ("sched_setaffinity", &[7], Notify),
+        ("setpriority", &[libc::PRIO_USER as i32, 0], refused(EPERM)),
+    ] {
+        assert_eq!(action_of(&users_filter(CLOSED), name, args), expected, "{name} {args:?}");
+    }
+}
+
+#[test]
+fn system_v_objects_can_be_inspected_but_not_made_or_used() {
+    for (name, args, expected) in [
+        ("shmget", &[7, 0, 0][..], Allow),
+        ("shmget", &[7, 0, libc::IPC_CREAT], refused(EPERM)),
+        ("shmget", &[libc::IPC_PRIVATE, 0, 0], refused(EPERM)),
+        ("shmctl", &[7, libc::IPC_STAT], Allow),
+        ("shmctl", &[7, libc::IPC_RMID], refused(EPERM)),
+        ("shmat", &[7], refused(EPERM)),
+    ] {
+        assert_eq!(action_of(&users_filter(CLOSED), name, args), expected, "{name} {args:?}");
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
