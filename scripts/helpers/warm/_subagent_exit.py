@@ -16,7 +16,7 @@ import _subagent_preload as preload
 globals()["__builtins__"] = dict(vars(sys.modules["builtins"]))  # A script may patch the real ones.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, NoReturn
 
 _FILES = (_io.FileIO, _io.BufferedReader, _io.BufferedWriter, _io.BufferedRandom, _io.TextIOWrapper)
 _GENERATOR = type(_ for _ in ())
@@ -81,3 +81,14 @@ def _is_finished(one: "Any") -> bool:
     callback = one.__callback__
     is_of_abc = type(callback) is type(len) and callback.__name__ == "_destroy"
     return callback is None or is_of_abc or getattr(callback, "__module__", None) in _BOOKKEEPERS
+
+
+def exit_as_python_would(code: "Any") -> "NoReturn":
+    """Ends the task's process. `code` comes from `script.conclude`."""
+    if code is KeyboardInterrupt:
+        # Python finalises and then dies of SIGINT. The script's traceback is printed already.
+        sys.excepthook = lambda *_: None
+        raise KeyboardInterrupt
+    if code is None or (type(code) in (int, bool) and 0 <= code < 256):
+        LastHandler.code = code or 0
+    raise SystemExit(code)

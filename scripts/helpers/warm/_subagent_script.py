@@ -1,8 +1,10 @@
-"""Runs a script as `__main__`, and handles its ending as Python does."""
+"""Sets up the server, runs a script as `__main__`, and handles its ending as Python does."""
 
 import os
 import sys
 
+import _subagent_exit as ending
+import _subagent_preload as preload
 import _subagent_process as process
 
 globals()["__builtins__"] = dict(vars(sys.modules["builtins"]))  # A script may patch the real ones.
@@ -10,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from functools import partial
-    from typing import Any
+    from typing import Any, NoReturn
 else:
     partial = process.partial
 
@@ -25,6 +27,8 @@ _run_file = process.function(
     "PyRun_FileExFlags", _OBJECT, _POINTER, _TEXT, _INT, _OBJECT, _OBJECT, _INT, _POINTER
 )
 loaders = sys.modules["_frozen_importlib_external"]
+_server_modules: "list[Any]" = []  # These are kept alive here, out of `sys.modules`.
+raised: "list[BaseException]" = []  # This holds what the script raised, if anything.
 
 
 def as_main(words: list[bytes], cwd: bytes) -> "Callable[[], object]":
@@ -84,3 +88,55 @@ def _start_at_callee(error: BaseException) -> None:
 
 def _exc_info(error: BaseException) -> "tuple[Any, BaseException, Any]":
     return type(error), error, error.__traceback__
+
+
+def compile_helper_once(library: str) -> None:
+    """`import subagent` acts on the task's streams, so only its compiling can be done ahead."""
+    path = f"{library}/subagent.py"
+    code = loaders.SourceFileLoader("subagent", path).get_code("subagent")
+
+    class Loader(loaders.SourceFileLoader):  # type: ignore[misc,name-defined]
+        def get_code(self, name: str) -> "Any":
+            return code if self.path == path else super().get_code(name)
+
+    sys.path_importer_cache[library] = loaders.FileFinder(library, (Loader, [".py"]))
+
+
+def serve() -> "Callable[[], object]":
+    """Runs the server. It returns only in a fork, with a function that runs the fork's script."""
+    if sys.implementation.name != "cpython" or not (3, 9) <= sys.version_info < (3, 15):
+        sys.exit("this interpreter has not been tested warm")
+    if process.has_state_of_its_own():
+        sys.exit("start-up code has left state behind")
+
+    own_session = sys.argv[1] == "session"
+    library = os.path.dirname(sys.path[0])
+    sys.path_importer_cache.pop(sys.path.pop(0))
+    for name in (preload.__name__, ending.__name__, process.__name__, __name__):
+        _server_modules.append(sys.modules.pop(name))
+    _server_modules.append(sys.modules["__main__"])
+    sys.modules["__main__"] = type(sys)("__main__")
+    vars(sys.modules["__main__"]).update(
+        __loader__=sys.__loader__,
+        **{name: {} for name in ["__annotations__"] if sys.version_info < (3, 14)},
+        __builtins__=sys.modules["builtins"],
+    )
+    process.show_in_proc(process.TITLE, len(process.TITLE))
+    server = process.Server(own_session, library)
+    compile_helper_once(library)
+    handler = sys.modules["_weakref"].proxy(process.atexit.register(ending.LastHandler(process.gc)))
+
+    server.fork_for_each_task()
+    try:
+        handler.canary = [None]
+        run_script = as_main(*server.become_task())
+        preload.refresh()
+        server.report_running()
+    except BaseException:
+        os._exit(1)
+    return run_script
+
+
+def finish() -> "NoReturn":
+    """Ends the task's process, once its script has returned or raised."""
+    ending.exit_as_python_would(conclude(raised.pop() if raised else None))
