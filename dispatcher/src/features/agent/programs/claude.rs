@@ -24,12 +24,10 @@ impl Program for Claude {
         }
     }
 
-    fn prepare(
-        &self,
-        command: &mut Command,
-        Start { access, home, max_turns, prompt }: Start<'_>,
-    ) -> Result<String> {
-        // Without --bare it runs the project's hooks. Skipping permissions is refused to root.
+    fn prepare(&self, command: &mut Command, start: Start<'_>) -> Result<String> {
+        let Start { access, home, max_turns, prompt } = start;
+        // Without --bare, Claude Code runs the project's hooks. The tools are allowed by name,
+        // because it refuses to skip its permission checks when it runs as root.
         command
             .args(["--bare", "-p", "--output-format", "stream-json", "--verbose"])
             .args(["--permission-mode", "dontAsk", "--allowedTools", "Bash,Read,Edit"])
@@ -45,33 +43,42 @@ impl Program for Claude {
     }
 
     fn follow(&self, event: &Value, printed: &mut Printed) -> Vec<Report> {
-        let blocks =
-            event["message"]["content"].as_array().filter(|_| event["type"] == "assistant");
-        let calls = blocks.into_iter().flatten().filter(|block| block["type"] == "tool_use");
-        let calls: Vec<_> = calls.map(|call| Report::Called(text(&call["name"]))).collect();
-        if !calls.is_empty() {
-            printed.begin_calls();
-        } else if event["type"] == "user" {
+        let mut calls = Vec::new();
+        if event["type"] == "user" {
+            // The results of tool calls arrive as a message from the user.
             printed.is_calling = false;
+        } else if event["type"] == "assistant"
+            && let Some(blocks) = event["message"]["content"].as_array()
+        {
+            for call in blocks.iter().filter(|block| block["type"] == "tool_use") {
+                printed.begin_calls();
+                calls.push(Report::Called(text(&call["name"])));
+            }
         }
         calls
     }
 
-    fn conclude(&self, Printed { last, .. }: &Printed, _: &Path) -> Option<Ending> {
-        let used = Some(&last["usage"]).filter(|_| last["type"] == "result")?;
-        let input =
-            sum(used, &["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"]);
-        let usage =
-            Usage::of_tokens(input, sum(used, &["output_tokens"]), last["total_cost_usd"].as_f64());
-        // A failure can have the subtype "success".
+    fn conclude(&self, printed: &Printed, _: &Path) -> Option<Ending> {
+        let last = &printed.last;
+        if last["type"] != "result" {
+            return None;
+        }
+        // A failure can have the subtype "success", so `is_error` is checked too.
         let answer = match (last["subtype"].as_str(), last["is_error"].as_bool()) {
             (Some("error_max_turns"), _) => Err(Report::OutOfTurns),
             (Some("success"), Some(false)) => Ok(text(&last["result"])),
             _ => Err(Report::Failed(text(last.get("result").unwrap_or(&last["errors"][0])))),
         };
-        // At its limit it counts the turn that it did not take.
-        let turns = sum(last, &["num_turns"])
-            .saturating_sub(u64::from(matches!(answer, Err(Report::OutOfTurns))));
+        let mut turns = sum(last, &["num_turns"]);
+        if matches!(answer, Err(Report::OutOfTurns)) {
+            // Claude Code also counts the turn that the limit kept it from taking.
+            turns = turns.saturating_sub(1);
+        }
+        let used = &last["usage"];
+        let input =
+            sum(used, &["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"]);
+        let output = sum(used, &["output_tokens"]);
+        let usage = Usage::of_tokens(input, output, last["total_cost_usd"].as_f64());
         Some(Ending { usage: Usage { turns, ..usage }, answer })
     }
 }

@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use super::{Ending, Printed, Program, Report, Settings, Start, Usage, first_set, sum, text};
 
-/// The built-in provider would use a WebSocket, and plugins would look up other hosts.
+/// The start of `config.toml`, up to the URL. It defines a provider because the built-in one would
+/// use a WebSocket. Plugins are off because they would contact other hosts.
 const CONFIG: &str = r#"approval_policy = "never"
 model_provider = "dispatcher"
 check_for_update_on_startup = false
@@ -39,16 +40,11 @@ impl Program for Codex {
         }
     }
 
-    fn prepare(
-        &self,
-        command: &mut Command,
-        Start { access, home, prompt, .. }: Start<'_>,
-    ) -> Result<String> {
-        // A JSON string is a TOML string.
-        std::fs::write(
-            home.join("config.toml"),
-            format!("{CONFIG}{}\n", Value::from(access.url_with_version())),
-        )?;
+    fn prepare(&self, command: &mut Command, start: Start<'_>) -> Result<String> {
+        let Start { access, home, prompt, .. } = start;
+        // A string that is quoted for JSON is also valid in TOML.
+        let quoted_url = Value::from(access.url_with_version());
+        std::fs::write(home.join("config.toml"), format!("{CONFIG}{quoted_url}\n"))?;
         command
             .args(["exec", "--json", "--skip-git-repo-check", "--ephemeral"])
             .args(["--sandbox", "danger-full-access"])
@@ -59,32 +55,35 @@ impl Program for Codex {
     }
 
     fn follow(&self, event: &Value, printed: &mut Printed) -> Vec<Report> {
+        if event["type"] != "item.completed" {
+            return Vec::new();
+        }
         let item = &event["item"];
-        match item["type"].as_str().filter(|_| event["type"] == "item.completed") {
+        match item["type"].as_str() {
             None | Some("error" | "reasoning" | "todo_list") => Vec::new(),
             Some("agent_message") => {
                 printed.message = text(&item["text"]);
                 Vec::new()
             }
-            // It does not say when it asks the model, so each call is taken for a turn.
+            // Codex does not report its requests to the model, so each tool call counts as a turn.
             Some(tool) => {
-                (printed.turns, printed.message) = (printed.turns + 1, String::new());
+                printed.turns += 1;
+                printed.message.clear();
                 vec![Report::Called(tool.to_owned())]
             }
         }
     }
 
-    fn conclude(&self, Printed { last, message, turns, .. }: &Printed, _: &Path) -> Option<Ending> {
+    fn conclude(&self, printed: &Printed, _: &Path) -> Option<Ending> {
+        let Printed { last, message, turns, .. } = printed;
         let answer = match last["type"].as_str()? {
             "turn.completed" => Ok(message.clone()),
             "turn.failed" => Err(Report::Failed(text(&last["error"]["message"]))),
             _ => return None,
         };
-        let usage = Usage::of_tokens(
-            sum(&last["usage"], &["input_tokens"]),
-            sum(&last["usage"], &["output_tokens"]),
-            None,
-        );
+        let used = &last["usage"];
+        let usage =
+            Usage::of_tokens(sum(used, &["input_tokens"]), sum(used, &["output_tokens"]), None);
         Some(Ending { usage: Usage { turns: turns + 1, ..usage }, answer })
     }
 }

@@ -24,11 +24,8 @@ impl Program for Gemini {
         }
     }
 
-    fn prepare(
-        &self,
-        command: &mut Command,
-        Start { access, home, max_turns, prompt }: Start<'_>,
-    ) -> Result<String> {
+    fn prepare(&self, command: &mut Command, start: Start<'_>) -> Result<String> {
+        let Start { access, home, max_turns, prompt } = start;
         let settings = json!({
             "security": {
                 "auth": { "selectedType": "gemini-api-key" },
@@ -42,7 +39,8 @@ impl Program for Gemini {
         });
         std::fs::create_dir(home.join(".gemini"))?;
         std::fs::write(home.join(".gemini/settings.json"), settings.to_string())?;
-        // The variable that trusts a workspace would also run commands from the project's settings.
+        // --skip-trust is used instead of the variable that trusts a workspace, because that would
+        // also run commands from the project's settings.
         command
             .args(["--output-format", "stream-json", "--skip-trust", "--approval-mode", "yolo"])
             .args(access.model_option())
@@ -50,9 +48,7 @@ impl Program for Gemini {
             .env("GEMINI_API_KEY", access.key())
             .env("GOOGLE_GEMINI_BASE_URL", access.url_without("/v1beta"))
             .env("GEMINI_CLI_NO_RELAUNCH", "true");
-        // It would put the file's contents in place of `@file`.
-        let words = prompt.split_inclusive(char::is_whitespace);
-        Ok(words.flat_map(|word| [if word.starts_with('@') { "\\" } else { "" }, word]).collect())
+        Ok(escape_file_mentions(&prompt))
     }
 
     fn follow(&self, event: &Value, printed: &mut Printed) -> Vec<Report> {
@@ -61,7 +57,10 @@ impl Program for Gemini {
                 printed.begin_calls();
                 return vec![Report::Called(text(&event["tool_name"]))];
             }
-            "tool_result" => (printed.message, printed.is_calling) = (String::new(), false),
+            "tool_result" => {
+                printed.message.clear();
+                printed.is_calling = false;
+            }
             "message" if event["role"] == "assistant" => {
                 printed.message += &text(&event["content"])
             }
@@ -71,19 +70,48 @@ impl Program for Gemini {
         Vec::new()
     }
 
-    fn conclude(
-        &self,
-        Printed { last, message, error, turns, .. }: &Printed,
-        _: &Path,
-    ) -> Option<Ending> {
-        let stats = Some(&last["stats"]).filter(|_| last["type"] == "result")?;
-        let answer = match last["error"]["message"].as_str() {
-            _ if last["status"] == "success" => Ok(message.clone()),
-            _ if last["error"]["type"] == "FatalTurnLimitedError" => Err(Report::OutOfTurns),
-            why => Err(Report::Failed(why.unwrap_or(error).to_owned())),
+    fn conclude(&self, printed: &Printed, _: &Path) -> Option<Ending> {
+        let last = &printed.last;
+        if last["type"] != "result" {
+            return None;
+        }
+        let answer = if last["status"] == "success" {
+            Ok(printed.message.clone())
+        } else if last["error"]["type"] == "FatalTurnLimitedError" {
+            Err(Report::OutOfTurns)
+        } else {
+            let cause = last["error"]["message"].as_str().unwrap_or(&printed.error);
+            Err(Report::Failed(cause.to_owned()))
         };
+        // The answer took one more turn than those that ended in tool calls.
+        let turns = printed.turns + u64::from(answer.is_ok());
+        let stats = &last["stats"];
         let usage =
             Usage::of_tokens(sum(stats, &["input_tokens"]), sum(stats, &["output_tokens"]), None);
-        Some(Ending { usage: Usage { turns: turns + u64::from(answer.is_ok()), ..usage }, answer })
+        Some(Ending { usage: Usage { turns, ..usage }, answer })
+    }
+}
+
+/// Gemini CLI replaces `@file` in a prompt with the file's contents, unless it is written `\@file`.
+fn escape_file_mentions(prompt: &str) -> String {
+    let mut escaped = String::with_capacity(prompt.len());
+    for word in prompt.split_inclusive(char::is_whitespace) {
+        if word.starts_with('@') {
+            escaped.push('\\');
+        }
+        escaped.push_str(word);
+    }
+    escaped
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_word_that_starts_with_an_at_sign_is_escaped() {
+        for (prompt, escaped) in [("@a and\n@b", "\\@a and\n\\@b"), ("me@host", "me@host")] {
+            assert_eq!(escape_file_mentions(prompt), escaped);
+        }
     }
 }

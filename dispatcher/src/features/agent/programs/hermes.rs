@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
+use yaml_rust2::{Yaml, YamlLoader};
 
 use super::{Ending, Printed, Program, Report, Settings, Start, Usage, first_set, sum, text};
 
@@ -17,41 +18,33 @@ impl Program for Hermes {
         "hermes"
     }
 
-    /// From the `model` block of the user's `config.yaml`, as Hermes writes it.
+    /// Reads the `model` block of the user's `config.yaml`.
     fn settings(&self) -> Settings {
         let home = first_set(&["HERMES_HOME"])
             .map(PathBuf::from)
             .or_else(|| Some(std::env::home_dir()?.join(".hermes")));
-        let config = home
-            .and_then(|home| crate::core::text::read_regular(&home.join("config.yaml")))
-            .unwrap_or_default();
-        let setting = |name: &str| {
-            let after = config.lines().skip_while(|line| line.trim_end() != "model:").skip(1);
-            let mut block =
-                after.take_while(|line| line.is_empty() || line.starts_with([' ', '#']));
-            let value = block.find_map(|line| line.trim().strip_prefix(name)?.strip_prefix(':'))?;
-            let value = value.split(" #").next()?.trim().trim_matches(['"', '\'']);
-            crate::core::text::expand(value).ok().filter(|value| !value.is_empty())
-        };
-        let url = setting("base_url");
+        let config =
+            home.and_then(|home| crate::core::text::read_regular(&home.join("config.yaml")));
+        let config = parse_config(&config.unwrap_or_default());
+        let url = model_setting(&config, "base_url");
+        let mut key = model_setting(&config, "api_key");
         let is_openrouter =
             url.as_ref().is_some_and(|url| url.starts_with("https://openrouter.ai/"));
+        if key.is_none() && is_openrouter {
+            key = first_set(&["OPENROUTER_API_KEY"]);
+        }
         Settings {
             key_variables: &["OPENAI_API_KEY"],
-            key: setting("api_key")
-                .or_else(|| first_set(&["OPENROUTER_API_KEY"]).filter(|_| is_openrouter)),
+            key,
             url,
             usual_url: None,
-            model: setting("default"),
+            model: model_setting(&config, "default"),
         }
     }
 
-    fn prepare(
-        &self,
-        command: &mut Command,
-        Start { access, home, prompt, .. }: Start<'_>,
-    ) -> Result<String> {
-        // JSON is YAML. Without a context length, it asks another host for one.
+    fn prepare(&self, command: &mut Command, start: Start<'_>) -> Result<String> {
+        let Start { access, home, prompt, .. } = start;
+        // JSON is valid YAML. Without `context_length`, Hermes would ask another host for it.
         let config = json!({ "model": {
             "provider": "custom",
             "default": access.model.as_ref().context("hermes has no model: give --model NAME")?,
@@ -75,26 +68,64 @@ impl Program for Hermes {
         Vec::new()
     }
 
-    /// It exits 0 after a failure too, with the error where the answer would be.
+    /// Hermes exits 0 even after a failure, and prints the error in place of the answer. Its usage
+    /// file tells the two apart.
     fn conclude(&self, printed: &Printed, home: &Path) -> Option<Ending> {
-        let used: Value =
-            serde_json::from_str(&crate::core::text::read_regular(&home.join(USAGE_FILE))?).ok()?;
-        let said = printed.text.trim();
-        let answer = match (
-            used["failed"] == true || said.starts_with("⚠️ No reply"),
-            used["completed"] == false,
-        ) {
-            (false, false) => Ok(said.to_owned()),
-            (false, true) => Err(Report::Failed("the model's answer was cut off".into())),
-            (true, _) => Err(Report::Failed(if said.is_empty() {
-                text(&used["failure"])
-            } else {
-                said.to_owned()
-            })),
+        let used = crate::core::text::read_regular(&home.join(USAGE_FILE))?;
+        let used: Value = serde_json::from_str(&used).ok()?;
+        let stdout = printed.text.trim();
+        let answer = if used["failed"] == true || stdout.starts_with("⚠️ No reply") {
+            let cause = if stdout.is_empty() { text(&used["failure"]) } else { stdout.to_owned() };
+            Err(Report::Failed(cause))
+        } else if used["completed"] == false {
+            Err(Report::Failed("the model's answer was cut off".into()))
+        } else {
+            Ok(stdout.to_owned())
         };
         let cost = used["estimated_cost_usd"].as_f64().filter(|_| used["cost_status"] != "unknown");
         let input = sum(&used, &["input_tokens", "cache_read_tokens", "cache_write_tokens"]);
         let usage = Usage::of_tokens(input, sum(&used, &["output_tokens"]), cost);
         Some(Ending { usage: Usage { turns: sum(&used, &["api_calls"]), ..usage }, answer })
+    }
+}
+
+/// A file that is empty or is not valid YAML has no settings.
+fn parse_config(text: &str) -> Yaml {
+    let documents = YamlLoader::load_from_str(text).unwrap_or_default();
+    documents.into_iter().next().unwrap_or(Yaml::Null)
+}
+
+/// The value of `model.NAME`, with each `${VARIABLE}` replaced. `None` if it is missing or empty.
+fn model_setting(config: &Yaml, name: &str) -> Option<String> {
+    let value = match &config["model"][name] {
+        Yaml::String(value) | Yaml::Real(value) => crate::core::text::expand(value).ok()?,
+        Yaml::Integer(value) => value.to_string(),
+        _ => return None,
+    };
+    (!value.is_empty()).then_some(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_setting_is_read_from_the_model_block() {
+        for (yaml, value) in [
+            ("model:\n  default: small # cheap\n", Some("small")),
+            ("model: # mine\n  default: 'a #b'\n", Some("a #b")),
+            ("model: {default: small}", Some("small")),
+            ("model:\n  fallback:\n    default: other\n  default: small\n", Some("small")),
+            ("model:\n  default: 4.10\n", Some("4.10")),
+            ("model:\n  default: ${NEVER_SET_BY_ANYONE:-small}\n", Some("small")),
+            ("model:\n  default: ${NEVER_SET_BY_ANYONE}\n", None),
+            ("model:\n  default: ''\n", None),
+            ("model:\n  default: null\n", None),
+            ("model: small\nother:\n  default: large\n", None),
+            ("model: [", None),
+            ("", None),
+        ] {
+            assert_eq!(model_setting(&parse_config(yaml), "default").as_deref(), value, "{yaml}");
+        }
     }
 }
