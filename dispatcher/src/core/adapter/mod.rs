@@ -11,7 +11,7 @@ use crate::core::mask::Mask;
 use crate::core::output::{Finding, ResultScanner, Spool, StderrScanner, Stdout};
 use crate::core::task::Adapter;
 
-/// Stdout as it is collected, in the way that the task's adapter needs.
+/// Collects stdout in the way that the task's adapter needs. The `u64` is the task's `max_result`.
 #[derive(Clone)]
 pub enum Collector {
     Json(Box<ResultScanner>),
@@ -23,15 +23,17 @@ pub enum Collector {
 /// What an adapter is told besides stdout.
 pub struct Context<'a> {
     pub exit: Option<Exit>,
-    /// The telling line of stderr, if stderr may be shown.
+    /// The line of stderr that best explains a failure, if stderr may be shown.
     pub cause: Option<&'a str>,
     pub mask: &'a Mask,
     pub summary_chars: usize,
 }
 
+/// What an adapter made of a script's output.
 pub struct Reading {
     pub stdout: Stdout,
-    /// Whether the way the script exited is a verdict, and not a failure.
+    /// Whether the adapter accepts the way the script exited. If not, the task has failed. For
+    /// example, `nagios` accepts the exit codes 0 to 3, and `json` accepts only 0.
     pub exit_is_verdict: bool,
 }
 
@@ -56,37 +58,55 @@ impl Collector {
         }
     }
 
-    /// `later` is what leftover processes printed without ever closing the pipe.
+    /// `later` is what background processes printed after the script had exited.
     pub fn finish(self, later: Option<Stdout>, context: &Context<'_>) -> Reading {
         let code = match context.exit {
             Some(Exit::Code(code)) => Some(code),
             _ => None,
         };
-        let plain = |stdout| Reading { stdout, exit_is_verdict: code == Some(0) };
-        let found = |json: Option<Json>| {
-            let finding =
-                json.map_or(Finding::Nothing, |json| Finding::Result { json, ignored_lines: 0 });
-            Stdout { finding, partial: None }
-        };
-        let verdict = |result: Option<Json>| Reading {
-            exit_is_verdict: result.is_some(),
-            stdout: found(result),
-        };
+        let needing_exit_zero = |stdout| Reading { stdout, exit_is_verdict: code == Some(0) };
         if let Self::Nagios(spool, _) | Self::Text(spool, _) = &self
             && let Some(overflow) = spool.overflow()
         {
-            return plain(Stdout { finding: Finding::TooLarge(overflow.clone()), partial: None });
+            let finding = Finding::TooLarge(overflow.clone());
+            return needing_exit_zero(Stdout { finding, partial: None });
         }
         match self {
-            Self::Json(scanner) => plain(later.iter().fold(scanner.finish(), Stdout::followed_by)),
-            Self::Text(spool, _) => plain(found(Some(text::result(&spool.bytes)))),
+            Self::Json(scanner) => {
+                let mut stdout = scanner.finish();
+                if let Some(later) = &later {
+                    stdout = stdout.followed_by(later);
+                }
+                needing_exit_zero(stdout)
+            }
+            Self::Text(spool, _) => {
+                needing_exit_zero(stdout_with(Some(text::result(&spool.bytes))))
+            }
             Self::Nagios(spool, _) => {
-                verdict(code.and_then(|code| nagios::result(code, &spool.bytes, context)))
+                Reading::of_check(code.and_then(|code| nagios::result(code, &spool.bytes, context)))
             }
             Self::Exit(scanner) => {
                 let stdout = scanner.finish(true);
-                verdict(code.map(|code| exit::result(code, &stdout, context)))
+                Reading::of_check(code.map(|code| exit::result(code, &stdout, context)))
             }
         }
     }
 }
+
+impl Reading {
+    /// For an adapter that makes its result from the exit code, and has none if it rejects the code.
+    fn of_check(result: Option<Json>) -> Self {
+        Self { exit_is_verdict: result.is_some(), stdout: stdout_with(result) }
+    }
+}
+
+fn stdout_with(result: Option<Json>) -> Stdout {
+    let finding = match result {
+        Some(json) => Finding::Result { json, ignored_lines: 0 },
+        None => Finding::Nothing,
+    };
+    Stdout { finding, partial: None }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,4 +1,4 @@
-//! `nagios`: a monitoring plugin. Its exit code decides, and its output explains:
+//! `nagios`: a monitoring plugin. Its exit code gives the severity, and its output has this form:
 //!
 //! ```text
 //! SUMMARY | PERFDATA
@@ -15,16 +15,20 @@ use super::Context;
 use crate::core::json::Json;
 use crate::core::output::plain_text;
 
-/// `None` for an exit code that no plugin may have.
+/// The severity for each exit code.
+const SEVERITIES: [&str; 4] = ["ok", "warning", "critical", "unknown"];
+
+/// `None` for an exit code that plugins do not use.
 pub fn result(code: i32, stdout: &[u8], context: &Context<'_>) -> Option<Json> {
-    let severity = *["ok", "warning", "critical", "unknown"].get(usize::try_from(code).ok()?)?;
+    let severity = *SEVERITIES.get(usize::try_from(code).ok()?)?;
     let stdout = context.mask.text(&plain_text(stdout));
     let stdout = stdout.trim_start_matches(crate::core::text::BOM).trim_start();
     let (first, rest) = stdout.split_once('\n').unwrap_or((stdout, ""));
     let (summary, perfdata) = first.split_once('|').unwrap_or((first, ""));
-    let summary = Some(summary).filter(|summary| !summary.is_empty()).or(context.cause);
+    let summary = if summary.is_empty() { context.cause.unwrap_or("no output") } else { summary };
 
-    let (mut metrics, mut units) = (Map::new(), Map::new());
+    let mut metrics = Map::new();
+    let mut units = Map::new();
     let more_perfdata = rest.split_once('|').map_or("", |(_, perfdata)| perfdata);
     for (label, value, unit) in measurements(perfdata).chain(measurements(more_perfdata)) {
         if !unit.is_empty() {
@@ -36,8 +40,7 @@ pub fn result(code: i32, stdout: &[u8], context: &Context<'_>) -> Option<Json> {
     if code != 0 {
         result["severity"] = severity.into();
     }
-    result["summary"] =
-        context.mask.line(summary.unwrap_or("no output"), context.summary_chars).into();
+    result["summary"] = context.mask.line(summary, context.summary_chars).into();
     result["metrics"] = Value::Object(metrics);
     if !units.is_empty() {
         result["units"] = Value::Object(units);
@@ -45,7 +48,8 @@ pub fn result(code: i32, stdout: &[u8], context: &Context<'_>) -> Option<Json> {
     Some(Json::of(&result))
 }
 
-/// Label, value and unit of each measurement. One whose value is `U`, or unreadable, is left out.
+/// The label, value and unit of each measurement. A measurement is left out if its value is not a
+/// number, such as `U` for unknown.
 fn measurements(perfdata: &str) -> impl Iterator<Item = (String, Number, &str)> {
     let mut rest = perfdata;
     let pairs = std::iter::from_fn(move || {
@@ -54,8 +58,8 @@ fn measurements(perfdata: &str) -> impl Iterator<Item = (String, Number, &str)> 
             Some(quoted) => quoted.split_once("'=")?,
             None => rest.split_once('=')?,
         };
-        let data;
-        (data, rest) = after.split_once(char::is_whitespace).unwrap_or((after, ""));
+        let (data, others) = after.split_once(char::is_whitespace).unwrap_or((after, ""));
+        rest = others;
         Some((label, data))
     });
     pairs.filter_map(|(label, data)| {
@@ -64,7 +68,8 @@ fn measurements(perfdata: &str) -> impl Iterator<Item = (String, Number, &str)> 
         // Plugins that follow the locale write a decimal comma.
         let digits = number.replace(',', ".");
         let parsed = digits.parse().ok().or_else(|| Number::from_f64(digits.parse().ok()?))?;
-        Some((label.replace("''", "'"), parsed, value[number.len()..].trim_end_matches(',')))
+        let unit = value[number.len()..].trim_end_matches(',');
+        Some((label.replace("''", "'"), parsed, unit))
     })
 }
 

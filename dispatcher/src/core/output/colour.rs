@@ -1,7 +1,7 @@
 //! Removing terminal escape sequences (ECMA-48) from a stream.
 //!
-//! Stripping crates also drop other control bytes, which would mend broken JSON, and they let an
-//! unfinished sequence swallow the lines after it.
+//! The crates that do this are not used, for two reasons. They also drop other control bytes, which
+//! would make broken JSON look valid. And they let an unfinished sequence swallow the lines after it.
 
 const ESCAPE: u8 = 0x1b;
 const BELL: u8 = 0x07;
@@ -17,6 +17,7 @@ enum State {
     Command,
 }
 
+/// Removes escape sequences, also one that is split between two chunks.
 #[derive(Clone, Default)]
 pub struct Colourless {
     state: State,
@@ -32,9 +33,9 @@ impl Colourless {
         let mut rest = chunk;
         loop {
             if self.state == State::Text {
-                let text;
-                (text, rest) = rest.split_at(memchr::memchr(ESCAPE, rest).unwrap_or(rest.len()));
-                self.kept.extend_from_slice(text);
+                let length = memchr::memchr(ESCAPE, rest).unwrap_or(rest.len());
+                self.kept.extend_from_slice(&rest[..length]);
+                rest = &rest[length..];
             }
             let Some(&byte) = rest.split_off_first() else { return &self.kept };
             self.state = match (self.state, byte) {
@@ -55,10 +56,29 @@ impl Colourless {
     }
 }
 
-/// Output as text that does nothing to a terminal but fill lines.
+/// Output as text that is safe to print: its only control codes are newlines and tabs.
 pub fn plain_text(output: &[u8]) -> String {
     let mut colourless = Colourless::default();
     let text =
         String::from_utf8_lossy(colourless.strip(output)).replace("\r\n", "\n").replace('\r', "\n");
     text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plain_text_keeps_only_newlines_and_tabs() {
+        for (output, text) in [
+            (&b"\x1b[1;31mred\x1b[0m"[..], "red"),
+            (b"\x1b]0;title\x07a", "a"),
+            (b"\x1b]unfinished\nnext", "\nnext"),
+            (b"\x1b[{}", "{}"),
+            (b"a\r\nb\rc\td", "a\nb\nc\td"),
+            (b"a\x00\x08\x7f\xc2\x9b\xff", "a\u{fffd}"),
+        ] {
+            assert_eq!(plain_text(output), text);
+        }
+    }
 }

@@ -1,9 +1,9 @@
-//! Splitting a stream into lines, in the same way however it arrives.
+//! Splitting a stream into lines. The result does not depend on the sizes of the chunks.
 
 /// A longer line is handed on in pieces of this size.
 pub const PIECE_BYTES: usize = 16 << 10;
 
-/// LF, CR and CRLF all end a line; the last also yields an empty one.
+/// LF and CR each end a line, so CRLF yields a line and then an empty one.
 #[derive(Clone, Default)]
 pub struct Lines {
     pending: Vec<u8>,
@@ -26,7 +26,7 @@ impl Lines {
         self.extend(&chunk[start..], &mut take);
     }
 
-    /// Ends the line that is under way.
+    /// Ends the current line.
     pub fn finish(&mut self, mut take: impl FnMut(&[u8], bool)) {
         take(&self.pending, true);
         self.pending.clear();
@@ -34,8 +34,8 @@ impl Lines {
 
     fn extend(&mut self, mut bytes: &[u8], take: &mut impl FnMut(&[u8], bool)) {
         while self.pending.len() + bytes.len() > PIECE_BYTES {
-            let fits;
-            (fits, bytes) = bytes.split_at(PIECE_BYTES - self.pending.len());
+            let (fits, rest) = bytes.split_at(PIECE_BYTES - self.pending.len());
+            bytes = rest;
             if self.pending.is_empty() {
                 take(fits, false);
             } else {

@@ -1,4 +1,7 @@
-//! The result rule: the last JSON line of stdout, and never an earlier one in its place.
+//! The result rule: a script's result is the last JSON on its stdout.
+//!
+//! Lines of plain text after it are skipped. If the last JSON is broken, there is no result: an
+//! earlier line, which may only report progress, never takes its place.
 
 use super::colour::Colourless;
 use super::document::{Document, Progress};
@@ -8,10 +11,11 @@ use super::spool::{Overflow, Spool};
 use crate::core::json::Json;
 use crate::core::text::BOM;
 
-/// How much of a long line's previous piece is searched again with the next.
-const OVERLAP: usize = 64;
+/// A long line arrives in pieces. This much of each piece is searched again with the next one, to
+/// find JSON that starts at the boundary.
+const OVERLAP_BYTES: usize = 64;
 
-/// What stdout came to.
+/// What was found in stdout.
 #[derive(Debug)]
 pub struct Stdout {
     pub finding: Finding,
@@ -28,7 +32,8 @@ pub enum Finding {
 }
 
 impl Stdout {
-    /// Accounts for `later`, which leftover processes printed without ever closing the pipe.
+    /// Takes into account what background processes printed after the script had exited. If that
+    /// holds JSON, it is unclear which JSON is the result.
     pub fn followed_by(mut self, later: &Self) -> Self {
         if !matches!(later.finding, Finding::Nothing) {
             self.finding = Finding::Flawed(Flaw::AfterExit);
@@ -37,6 +42,7 @@ impl Stdout {
     }
 }
 
+/// Applies the result rule to stdout as it arrives.
 #[derive(Clone)]
 pub struct ResultScanner {
     colourless: Colourless,
@@ -46,14 +52,18 @@ pub struct ResultScanner {
 
 impl ResultScanner {
     pub fn new(max_result: u64) -> Self {
-        let rule = Rule { max_result, ..Rule::default() };
-        Self { colourless: Colourless::default(), lines: Lines::default(), rule }
+        Self {
+            colourless: Colourless::default(),
+            lines: Lines::default(),
+            rule: Rule::new(max_result),
+        }
     }
 
     pub fn feed(&mut self, chunk: &[u8]) {
         let mut chunk = self.colourless.strip(chunk);
         if let Some(start) = restart_point(chunk, self.rule.max_result) {
-            (self.lines, self.rule) = (Lines::default(), Self::new(self.rule.max_result).rule);
+            self.lines = Lines::default();
+            self.rule = Rule::new(self.rule.max_result);
             chunk = &chunk[start..];
         }
         self.lines.split(chunk, |piece, ends_line| self.rule.take(piece, ends_line));
@@ -65,11 +75,16 @@ impl ResultScanner {
     }
 }
 
-/// Two objects on lines of their own cannot both belong to one document, so nothing before the
-/// second can matter. Finding such a pair at the end of a chunk saves reading a flood of JSON Lines.
+/// An offset in `chunk` from which scanning can start afresh, skipping all that came before.
+///
+/// Two objects on consecutive lines cannot belong to one document, so nothing before the second can
+/// affect the result. Looking for such a pair at the end of each chunk saves parsing every line of
+/// a flood of JSON Lines.
 fn restart_point(chunk: &[u8], max_result: u64) -> Option<usize> {
     let mut newlines = memchr::memrchr_iter(b'\n', chunk);
-    let (end, middle, start) = (newlines.next()?, newlines.next()?, newlines.next()?);
+    let end = newlines.next()?;
+    let middle = newlines.next()?;
+    let start = newlines.next()?;
     let is_object = |line: &[u8]| {
         let line = line.trim_ascii_end();
         line.starts_with(b"{")
@@ -81,7 +96,7 @@ fn restart_point(chunk: &[u8], max_result: u64) -> Option<usize> {
         .then_some(middle + 1)
 }
 
-/// A value, or something that was meant as one.
+/// What became of a JSON value, or of text that was meant as one.
 #[derive(Clone, Debug)]
 enum Seen {
     Valid,
@@ -89,18 +104,22 @@ enum Seen {
     Flawed(Flaw),
 }
 
-/// What the line under way has turned out to be.
+/// What is known of the current line so far.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Line {
     #[default]
     Blank,
+    /// It is part of a document that is still open.
     InDocument,
+    /// A document has ended on it, so only whitespace may follow.
     AfterDocument,
     Text,
     /// Nothing more on this line can change anything.
     Settled,
 }
 
+/// The state of the result rule. A container is an object or an array, and a scalar is any other
+/// JSON value.
 #[derive(Clone, Default)]
 struct Rule {
     max_result: u64,
@@ -113,9 +132,10 @@ struct Rule {
     text: Spool,
     is_container: bool,
     /// The indentation of the line on which a document that is still open began.
-    open_at: Option<usize>,
-    /// After a document broke, lines that are indented further than this are the rest of it.
-    debris_beyond: Option<usize>,
+    open_indent: Option<usize>,
+    /// The indentation of a document that broke. Lines that are indented further are the rest of
+    /// that document, and must not be taken for documents of their own.
+    broken_indent: Option<usize>,
 
     last_container: Option<Seen>,
     /// The last valid object or array.
@@ -126,6 +146,11 @@ struct Rule {
 }
 
 impl Rule {
+    fn new(max_result: u64) -> Self {
+        Self { max_result, ..Self::default() }
+    }
+
+    /// Takes a line, or one piece of a long line.
     fn take(&mut self, piece: &[u8], ends_line: bool) {
         match self.line {
             Line::Blank => self.begin_line(piece, ends_line),
@@ -158,14 +183,14 @@ impl Rule {
         let indent = piece.len() - line.len();
         self.last_scalar = None;
 
-        if let Some(open_at) = self.open_at {
+        if let Some(open_indent) = self.open_indent {
             let Err(flaw) = self.advance(line, ends_line) else { return };
             // The document is broken, and this line may be the start of something else.
             let interrupted =
-                flaw == Flaw::Syntax && indent <= open_at && !shape::is_fragment(line);
-            self.flawed(if interrupted { Flaw::CutShort } else { flaw }, Some(open_at));
+                flaw == Flaw::Syntax && indent <= open_indent && !shape::is_fragment(line);
+            self.reject(if interrupted { Flaw::CutShort } else { flaw }, Some(open_indent));
         }
-        if self.debris_beyond.is_some_and(|beyond| indent > beyond) {
+        if self.broken_indent.is_some_and(|broken_indent| indent > broken_indent) {
             self.line = Line::Settled;
             return;
         }
@@ -173,14 +198,14 @@ impl Rule {
             self.document.reset();
             self.text.clear();
             self.is_container = matches!(first, b'{' | b'[');
-            self.open_at = Some(indent);
+            self.open_indent = Some(indent);
             let Err(flaw) = self.advance(line, ends_line) else { return };
-            self.open_at = None;
+            self.open_indent = None;
             if self.is_container
                 && (flaw == Flaw::CutShort || shape::opens_like_json(line.trim_ascii_end()))
             {
                 let continues = !ends_line || shape::leaves_brackets_open(line);
-                return self.flawed(flaw, continues.then_some(indent));
+                return self.reject(flaw, continues.then_some(indent));
             }
             if first == b'"' && flaw == Flaw::CutShort {
                 self.last_scalar = Some(Seen::Flawed(flaw));
@@ -189,40 +214,45 @@ impl Rule {
         self.begin_text(line, indent, ends_line);
     }
 
+    /// Starts a line that is not a JSON document. It may still be a broken part of one.
     fn begin_text(&mut self, line: &[u8], indent: usize, ends_line: bool) {
         let trimmed = line.trim_ascii_end();
         if shape::is_fragment(trimmed) {
-            // What broke the document in the first place is the better explanation.
+            // If the document broke on an earlier line, that flaw is the better explanation.
             let flaw = match self.last_container {
                 Some(Seen::Flawed(earlier)) => earlier,
                 _ => Flaw::Syntax,
             };
-            return self.flawed(flaw, line.starts_with(b"\"").then(|| indent.saturating_sub(1)));
+            // After a member such as `"a": 1,`, the members at the same indentation are skipped too.
+            let broken_indent = line.starts_with(b"\"").then(|| indent.saturating_sub(1));
+            return self.reject(flaw, broken_indent);
         }
         if shape::is_repr(trimmed) {
-            return self.flawed(Flaw::Repr, self.debris_beyond);
+            return self.reject(Flaw::Repr, self.broken_indent);
         }
-        self.last_scalar =
-            self.last_scalar.take().or(shape::foreign_scalar(trimmed).map(Seen::Flawed));
+        if self.last_scalar.is_none() {
+            self.last_scalar = shape::foreign_scalar(trimmed).map(Seen::Flawed);
+        }
         self.overlap.clear();
         self.search_text(line, ends_line);
         if self.line == Line::Settled && shape::leaves_brackets_open(line) {
-            self.debris_beyond = Some(indent);
+            self.broken_indent = Some(indent);
         }
     }
 
+    /// Looks for JSON inside a line of text, as in `checking...{"a":1}`.
     fn search_text(&mut self, piece: &[u8], ends_line: bool) {
         self.line = Line::Text;
         let mut found = shape::holds_json(piece, ends_line);
         if !self.overlap.is_empty() {
-            self.overlap.extend(piece.iter().take(OVERLAP));
-            found |= shape::holds_json(&self.overlap, ends_line && piece.len() <= OVERLAP);
+            self.overlap.extend(piece.iter().take(OVERLAP_BYTES));
+            found |= shape::holds_json(&self.overlap, ends_line && piece.len() <= OVERLAP_BYTES);
             self.overlap.clear();
         }
         if found {
-            self.flawed(Flaw::TextBefore, self.debris_beyond);
+            self.reject(Flaw::TextBefore, self.broken_indent);
         } else if !ends_line {
-            self.overlap.extend(&piece[piece.len().saturating_sub(OVERLAP)..]);
+            self.overlap.extend(&piece[piece.len().saturating_sub(OVERLAP_BYTES)..]);
         }
     }
 
@@ -247,19 +277,20 @@ impl Rule {
         Ok(())
     }
 
-    /// For a document that breaks after the first piece of a long line.
+    /// Handles a document that breaks after the first piece of a long line.
     fn give_up_document(&mut self, flaw: Flaw, piece: &[u8], ends_line: bool) {
         if self.is_container {
-            return self.flawed(flaw, self.open_at);
+            return self.reject(flaw, self.open_indent);
         }
-        self.open_at = None;
+        self.open_indent = None;
         self.last_scalar = (flaw == Flaw::CutShort).then_some(Seen::Flawed(flaw));
         self.overlap.clear();
         self.search_text(piece, ends_line);
     }
 
+    /// Records the document that has ended with this line.
     fn accept(&mut self) {
-        self.open_at = None;
+        self.open_indent = None;
         let seen = if let Some(overflow) = self.text.overflow() {
             Seen::TooLarge(overflow.clone())
         } else if str::from_utf8(&self.text.bytes).is_err() {
@@ -275,39 +306,47 @@ impl Rule {
         if let Seen::Valid = seen {
             std::mem::swap(&mut self.container_text, &mut self.text.bytes);
         }
-        (self.last_container, self.debris_beyond, self.ignored_lines) = (Some(seen), None, 0);
+        self.last_container = Some(seen);
+        self.broken_indent = None;
+        self.ignored_lines = 0;
     }
 
-    fn flawed(&mut self, flaw: Flaw, debris_beyond: Option<usize>) {
+    /// Records broken JSON, and skips the rest of the line.
+    fn reject(&mut self, flaw: Flaw, broken_indent: Option<usize>) {
         self.last_container = Some(Seen::Flawed(flaw));
-        (self.line, self.open_at, self.debris_beyond) = (Line::Settled, None, debris_beyond);
+        self.line = Line::Settled;
+        self.open_indent = None;
+        self.broken_indent = broken_indent;
     }
 
     fn conclude(mut self) -> Stdout {
-        if self.open_at.is_some() {
-            self.flawed(Flaw::CutShort, None);
+        if self.open_indent.is_some() {
+            self.reject(Flaw::CutShort, None);
         }
         let partial = Json::from_compact(self.container_text);
-        let (seen, json, ignored_lines) = match (self.last_container, self.last_scalar) {
-            (None, None) => return Stdout { finding: Finding::Nothing, partial },
-            (None, Some(scalar)) => (scalar, Json::from_compact(self.text.bytes), 0),
-            (Some(flawed @ Seen::Flawed(_)), _) | (_, Some(flawed @ Seen::Flawed(_))) => {
-                (flawed, None, 0)
+        let finding = match (self.last_container, self.last_scalar) {
+            (None, None) => Finding::Nothing,
+            (Some(Seen::Flawed(flaw)), _) | (_, Some(Seen::Flawed(flaw))) => Finding::Flawed(flaw),
+            (Some(_), Some(_)) => Finding::Flawed(Flaw::AmbiguousScalar),
+            (Some(Seen::TooLarge(overflow)), None) | (None, Some(Seen::TooLarge(overflow))) => {
+                Finding::TooLarge(overflow)
             }
-            (Some(_), Some(_)) => (Seen::Flawed(Flaw::AmbiguousScalar), None, 0),
-            (Some(container), None) => (container, partial.clone(), self.ignored_lines),
-        };
-        let finding = match (seen, json) {
-            (Seen::Valid, Some(json)) => Finding::Result { json, ignored_lines },
-            (Seen::Valid, None) => Finding::Flawed(Flaw::Syntax),
-            (Seen::TooLarge(overflow), _) => Finding::TooLarge(overflow),
-            (Seen::Flawed(flaw), _) => Finding::Flawed(flaw),
+            (Some(Seen::Valid), None) => result_of(partial.clone(), self.ignored_lines),
+            (None, Some(Seen::Valid)) => result_of(Json::from_compact(self.text.bytes), 0),
         };
         Stdout { finding, partial }
     }
 }
 
-/// Spares the parser most lines of a log, such as those that begin with a date.
+fn result_of(json: Option<Json>, ignored_lines: u64) -> Finding {
+    match json {
+        Some(json) => Finding::Result { json, ignored_lines },
+        None => Finding::Flawed(Flaw::Syntax),
+    }
+}
+
+/// A quick test that keeps most lines of a log away from the parser. `2031-04-05` is a date, while
+/// `1.5e-3` is a number.
 fn may_be_json(first: u8, line: &[u8]) -> bool {
     match (first, line.get(4)) {
         (b'{' | b'[' | b'"', _) => true,
@@ -316,7 +355,7 @@ fn may_be_json(first: u8, line: &[u8]) -> bool {
     }
 }
 
-/// Checks what follows a document on its line.
+/// Checks that only whitespace follows a document on its line.
 fn nothing_more(rest: &[u8]) -> Result<(), Flaw> {
     match rest.trim_ascii_start().first() {
         None => Ok(()),

@@ -1,7 +1,8 @@
-//! Taking tool calls out of stdout, so that they are never a result and data is never a call.
+//! Separating a script's tool calls from the rest of its stdout. A call must never be taken for the
+//! result, and printed data must never be taken for a call.
 //!
 //! A call is a line whose top-level `rpc` is the task's key. It may also begin in the middle of a
-//! line, after a record separator (RFC 7464), and is then cut out without a trace.
+//! line, after a record separator (RFC 7464), and the line then continues as if it were not there.
 
 use memchr::memmem;
 
@@ -12,31 +13,34 @@ const SEPARATOR: u8 = 0x1e;
 #[derive(Debug, PartialEq, Eq)]
 pub enum Routed<'a> {
     Data(&'a [u8]),
-    /// Meant as a call, though it may not be valid.
+    /// A line that has the task's key. It may still be an invalid call.
     Call(&'a [u8]),
     /// The start of a call that was longer than allowed.
     Oversized(&'a [u8]),
 }
 
+/// What happens to the rest of the current line.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Rest {
+    /// The line may be a call, so it is held back.
     Undecided,
+    /// The line is not a call, so it is passed on as it arrives.
     Data,
+    /// The line is a call that is too long.
     Dropped,
 }
 
 pub struct Router {
     key: String,
-    longest: usize,
+    max_call_bytes: usize,
     /// The start of a line that may turn out to be a call.
     held: Vec<u8>,
-    /// What becomes of the rest of the current line.
     rest: Rest,
 }
 
 impl Router {
-    pub fn new(key: &str, longest: usize) -> Self {
-        Self { key: key.to_owned(), longest, held: Vec::new(), rest: Rest::Undecided }
+    pub fn new(key: &str, max_call_bytes: usize) -> Self {
+        Self { key: key.to_owned(), max_call_bytes, held: Vec::new(), rest: Rest::Undecided }
     }
 
     pub fn feed(&mut self, mut chunk: &[u8], take: &mut impl FnMut(Routed<'_>)) {
@@ -55,17 +59,13 @@ impl Router {
                 chunk = &chunk[last + 1..];
                 continue;
             }
-            let length = match memchr::memchr2(
-                b'\n',
-                SEPARATOR,
-                &chunk[usize::from(first == SEPARATOR)..],
-            ) {
-                Some(at) => at + usize::from(first == SEPARATOR),
-                None => chunk.len(),
-            };
-            let ends_line = chunk.get(length) == Some(&b'\n');
-            let piece;
-            (piece, chunk) = chunk.split_at(length + usize::from(ends_line));
+            // A piece runs to the end of the line, or up to the next separator.
+            let start = usize::from(first == SEPARATOR);
+            let end = memchr::memchr2(b'\n', SEPARATOR, &chunk[start..])
+                .map_or(chunk.len(), |at| start + at);
+            let ends_line = chunk.get(end) == Some(&b'\n');
+            let (piece, rest) = chunk.split_at(end + usize::from(ends_line));
+            chunk = rest;
             self.add(piece, take);
             if ends_line {
                 self.finish(take);
@@ -78,14 +78,14 @@ impl Router {
             Rest::Data => take(Routed::Data(piece)),
             Rest::Dropped => {}
             Rest::Undecided => {
-                let room = self.longest - self.held.len();
-                let (fits, beyond) = piece.split_at(piece.len().min(room));
+                let free_bytes = self.max_call_bytes - self.held.len();
+                let (fits, beyond) = piece.split_at(piece.len().min(free_bytes));
                 self.held.extend_from_slice(fits);
                 let is_full = !beyond.is_empty();
                 if is_full && self.names_key() {
                     take(Routed::Oversized(body(&self.held)));
                     self.rest = Rest::Dropped;
-                } else if is_full || !matches!(body(&self.held), [] | [b'{' | 0xef, ..]) {
+                } else if is_full || !may_become_call(&self.held) {
                     take(Routed::Data(&self.held));
                     take(Routed::Data(beyond));
                     self.rest = Rest::Data;
@@ -106,7 +106,8 @@ impl Router {
         self.rest = Rest::Undecided;
     }
 
-    /// Whether the held line is an object with `"rpc": "KEY"` at its top, give or take its quotes.
+    /// Whether the held line is an object with `"rpc": "KEY"` at its top level. Single quotes count
+    /// too, so that a script which prints a Python dict is told that its call is invalid.
     fn names_key(&self) -> bool {
         let line = body(&self.held);
         let follows_name = |at: usize| {
@@ -124,7 +125,9 @@ impl Router {
 /// How many brackets are open at the end of some JSON, which need not be valid. `None` if it ends
 /// inside a string.
 fn depth(json: &[u8]) -> Option<i64> {
-    let (mut depth, mut in_string, mut bytes) = (0, false, json.iter());
+    let mut depth = 0;
+    let mut in_string = false;
+    let mut bytes = json.iter();
     while let Some(byte) = bytes.next() {
         match (byte, in_string) {
             (b'\\', true) => _ = bytes.next(),
@@ -137,6 +140,13 @@ fn depth(json: &[u8]) -> Option<i64> {
     (!in_string).then_some(depth)
 }
 
+/// Whether a line that starts like this can still be an object. 0xef is the first byte of a byte
+/// order mark whose rest has not arrived yet.
+fn may_become_call(start: &[u8]) -> bool {
+    matches!(body(start), [] | [b'{' | 0xef, ..])
+}
+
+/// The line without a leading separator, byte order mark and whitespace.
 fn body(line: &[u8]) -> &[u8] {
     let line = line.strip_prefix(&[SEPARATOR]).unwrap_or(line);
     line.strip_prefix(BOM.as_bytes()).unwrap_or(line).trim_ascii_start()
@@ -148,7 +158,7 @@ mod tests {
 
     use super::*;
 
-    /// Each with whether it is a call.
+    /// Lines of stdout, and whether each is a call.
     const PARTS: &[(&str, bool)] = &[
         ("{\"rpc\":\"KEY\",\"id\":1}\n", true),
         (" {\"id\":2, \"rpc\": \"KEY\"}\r\n", true),
@@ -174,7 +184,9 @@ mod tests {
             parts in prop::collection::vec((prop::sample::select(PARTS), any::<Option<prop::sample::Index>>()), 0..8),
             size in 1..90usize,
         ) {
-            let (mut stream, mut data, mut calls) = (Vec::new(), Vec::new(), 0);
+            let mut stream = Vec::new();
+            let mut data: Vec<u8> = Vec::new();
+            let mut calls = 0;
             for ((part, is_call), interrupt) in parts {
                 let mut bytes = part.as_bytes().to_vec();
                 if !is_call {
@@ -187,14 +199,17 @@ mod tests {
                 calls += usize::from(is_call);
                 stream.extend(bytes);
             }
-            let (mut router, mut found) = (Router::new("KEY", 40), (Vec::new(), 0));
+            let mut router = Router::new("KEY", 40);
+            let mut found_data = Vec::new();
+            let mut found_calls = 0;
             let mut take = |routed: Routed<'_>| match routed {
-                Routed::Data(bytes) => found.0.extend_from_slice(bytes),
-                Routed::Call(_) | Routed::Oversized(_) => found.1 += 1,
+                Routed::Data(bytes) => found_data.extend_from_slice(bytes),
+                Routed::Call(_) | Routed::Oversized(_) => found_calls += 1,
             };
             stream.chunks(size).for_each(|chunk| router.feed(chunk, &mut take));
             router.finish(&mut take);
-            prop_assert_eq!(found, (data, calls));
+            prop_assert_eq!(found_data, data);
+            prop_assert_eq!(found_calls, calls);
         }
     }
 }

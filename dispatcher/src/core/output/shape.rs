@@ -1,7 +1,7 @@
 //! Telling broken JSON from plain text, in a line that is not a valid document.
 //!
-//! Broken JSON makes the result bad, and plain text is skipped. So a doubt is settled for broken:
-//! the other mistake would pass off an earlier line as the result.
+//! Broken JSON gives `bad_result`, while plain text is skipped. A doubtful line counts as broken
+//! JSON, because skipping it would make an earlier line the result.
 
 use std::fmt;
 
@@ -37,9 +37,16 @@ impl fmt::Display for Flaw {
     }
 }
 
+/// How other languages print the numbers that JSON does not have.
 const NOT_NUMBERS: [&[u8]; 5] = [b"NaN", b"nan", b"Infinity", b"Inf", b"inf"];
+/// Literals of Python and JavaScript.
 const FOREIGN_WORDS: [&[u8]; 4] = [b"True", b"False", b"None", b"undefined"];
+/// The length of the longest word in the two lists above.
+const MAX_FOREIGN_WORD_BYTES: usize = "undefined".len();
+/// An array at the end of a line of text is parsed only if it is shorter than this.
+const MAX_TRAILING_ARRAY_BYTES: usize = 4096;
 
+/// The length of the identifier or number that `bytes` starts with.
 fn word_length(bytes: &[u8]) -> usize {
     bytes.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"_$".contains(byte)).count()
 }
@@ -55,10 +62,11 @@ fn foreign_value(bytes: &[u8]) -> Option<Flaw> {
     }
 }
 
-/// The flaw in a whole line that was meant as a bare value.
+/// The flaw, if the whole line is a value of another language, such as `True` or `NaN`.
 pub fn foreign_scalar(line: &[u8]) -> Option<Flaw> {
     let word = line.strip_prefix(b"-").unwrap_or(line);
-    (word.len() <= 9 && word_length(word) == word.len()).then(|| foreign_value(line)).flatten()
+    let is_one_word = word.len() <= MAX_FOREIGN_WORD_BYTES && word_length(word) == word.len();
+    if is_one_word { foreign_value(line) } else { None }
 }
 
 /// Names the flaw in a line whose JSON broke at offset `at`.
@@ -74,7 +82,7 @@ pub fn diagnose(line: &[u8], at: usize) -> Flaw {
     }
 }
 
-/// `"key`, `'key` or `key:`, as after the brace of an object in any language.
+/// Whether `bytes` starts like the key of an object in some language: `"key`, `'key` or `key:`.
 fn starts_with_key(bytes: &[u8]) -> bool {
     let bytes = bytes.trim_ascii_start();
     let word = word_length(bytes);
@@ -84,51 +92,79 @@ fn starts_with_key(bytes: &[u8]) -> bool {
 /// Whether a line that starts with a bracket was meant as JSON, unlike `[INFO] bye`, `[1/3] copy`,
 /// `[4711] exit` or `{main} done`.
 pub fn opens_like_json(line: &[u8]) -> bool {
-    let after = |bracket| line.iter().take_while(|&&byte| byte == bracket || byte == b' ').count();
-    if line.starts_with(b"{") {
-        let inside = &line[after(b'{')..];
-        let word = word_length(inside);
-        return word == 0 || !inside[word..].trim_ascii_start().starts_with(b"}");
-    }
-    let inside = &line[after(b'[')..];
-    let is_numeric = |byte: &u8| byte.is_ascii_digit() || b".-+eE".contains(byte);
+    if line.starts_with(b"{") { opens_like_object(line) } else { opens_like_array(line) }
+}
+
+/// Anything counts as an object but a single word in braces, such as `{main}`.
+fn opens_like_object(line: &[u8]) -> bool {
+    let inside = after_opening(b'{', line);
     let word = word_length(inside);
-    let first = match &inside[..word] {
-        b"true" | b"false" | b"null" => word,
-        _ if foreign_value(inside).is_some() => word.max(1 + word_length(&inside[1..])),
-        _ => inside.iter().take_while(|byte| is_numeric(byte)).count(),
-    };
-    let is_whole_line = line.ends_with(b"]");
-    if is_whole_line && (starts_with_repr(inside) || inside.starts_with(b"<")) {
+    word == 0 || !inside[word..].trim_ascii_start().starts_with(b"}")
+}
+
+/// Many log lines start with `[`, so this goes by the first item and by what follows it.
+fn opens_like_array(line: &[u8]) -> bool {
+    let inside = after_opening(b'[', line);
+    let ends_with_bracket = line.ends_with(b"]");
+    // A Python list of tuples or objects: `[('a', 1)]`, `[<Disk sda>]`.
+    if ends_with_bracket && (starts_with_repr(inside) || inside.starts_with(b"<")) {
         return true;
     }
-    match inside[first..].trim_ascii_start().first() {
-        None => true,
-        Some(b',') => first > 0,
-        Some(b'{' | b'"' | b'\'') if first == 0 => true,
-        Some(b']') if first == 0 => line.starts_with(b"[]"),
-        Some(b']') => {
-            let next_array = inside[first..].trim_ascii_start()[1..].trim_ascii_start();
-            let is_json = |text| serde_json::from_slice::<serde::de::IgnoredAny>(text).is_ok();
-            is_whole_line
+    let item_length = bare_value_length(inside);
+    let has_item = item_length > 0;
+    match inside[item_length..].trim_ascii_start() {
+        [] => true,
+        [b',', ..] => has_item,
+        [b'{' | b'"' | b'\'', ..] if !has_item => true,
+        // `[ ] todo` is text.
+        [b']', ..] if !has_item => line.starts_with(b"[]"),
+        // `[NaN]` and `[3] [4]` were meant as JSON, but `[12] [INFO]` is text.
+        [b']', rest @ ..] => {
+            ends_with_bracket
                 && (foreign_value(inside).is_some()
-                    || is_json(next_array) && opens_with_value(line))
+                    || is_json(rest.trim_ascii_start()) && opens_with_value(line))
         }
-        // An array as numpy prints it, or an object as JavaScript makes text of it.
-        Some(_) => {
+        // numpy prints an array as `[1 2 3]`, and JavaScript prints an object as `[object Object]`.
+        _ => {
             let is_number_list = inside.iter().all(|b| is_numeric(b) || b" []".contains(b));
-            is_whole_line && is_number_list || inside.starts_with(b"object Object]")
+            ends_with_bracket && is_number_list || inside.starts_with(b"object Object]")
         }
     }
 }
 
+/// The rest of `line` after the opening brackets and spaces that it starts with.
+fn after_opening(bracket: u8, line: &[u8]) -> &[u8] {
+    let length = line.iter().take_while(|&&byte| byte == bracket || byte == b' ').count();
+    &line[length..]
+}
+
+/// The length of the number or literal, of any language, that `bytes` starts with. It may be 0.
+fn bare_value_length(bytes: &[u8]) -> usize {
+    let word = word_length(bytes);
+    match &bytes[..word] {
+        b"true" | b"false" | b"null" => word,
+        // The first byte may be a minus sign, which is not part of a word.
+        _ if foreign_value(bytes).is_some() => 1 + word_length(&bytes[1..]),
+        _ => bytes.iter().take_while(|byte| is_numeric(byte)).count(),
+    }
+}
+
+fn is_numeric(byte: &u8) -> bool {
+    byte.is_ascii_digit() || b".-+eE".contains(byte)
+}
+
+fn is_json(text: &[u8]) -> bool {
+    serde_json::from_slice::<serde::de::IgnoredAny>(text).is_ok()
+}
+
+/// Whether the line starts with a valid JSON value, whatever follows it.
 fn opens_with_value(line: &[u8]) -> bool {
     let mut values =
         serde_json::Deserializer::from_slice(line).into_iter::<serde::de::IgnoredAny>();
     values.next().is_some_and(|first| first.is_ok())
 }
 
-/// A tuple, bytes or a constructor, as Python prints them: `('a', 1)`, `b'x'`, `Decimal('1')`.
+/// Whether `bytes` starts like Python's `('a', 1)`, `b'x'` or `Decimal('1')`.
 fn starts_with_repr(bytes: &[u8]) -> bool {
     let name = bytes
         .iter()
@@ -139,16 +175,18 @@ fn starts_with_repr(bytes: &[u8]) -> bool {
 
 /// Whether the whole line is a tuple, or a collection such as `OrderedDict([('a', 1)])`.
 pub fn is_repr(line: &[u8]) -> bool {
-    let inside = || line.splitn(2, |&byte| byte == b'(').nth(1).unwrap_or_default();
-    line.ends_with(b")")
-        && starts_with_repr(line)
-        && (matches!(inside(), [b'\'' | b'[', ..]) && inside().contains(&b',')
-            || line.starts_with(b"(")
-                && inside().iter().all(|byte| b"0123456789.-, )".contains(byte))
-                && line.contains(&b','))
+    if !line.ends_with(b")") || !starts_with_repr(line) {
+        return false;
+    }
+    let inside = line.splitn(2, |&byte| byte == b'(').nth(1).unwrap_or_default();
+    let starts_with_item = matches!(inside, [b'\'' | b'[', ..]);
+    let is_number_tuple =
+        line.starts_with(b"(") && inside.iter().all(|byte| b"0123456789.-, )".contains(byte));
+    inside.contains(&b',') && (starts_with_item || is_number_tuple)
 }
 
-/// Whether a line of text has JSON somewhere in it. `ends_line` if these are its last bytes.
+/// Whether a line of text has JSON somewhere in it. `text` may be only a piece of a long line, and
+/// `ends_line` says whether it is the last piece.
 pub fn holds_json(text: &[u8], ends_line: bool) -> bool {
     let mut brackets = memchr::memchr2_iter(b'{', b'[', text);
     let Some(first) = brackets.next() else { return false };
@@ -159,9 +197,8 @@ pub fn holds_json(text: &[u8], ends_line: bool) -> bool {
             // `${name:-x}` belongs to the shell, and `items["name"]` is an index.
             (b'{', _) => !text[..at].ends_with(b"$") && starts_with_key(rest),
             (_, [b'"', ..]) => at == 0 || word_length(&text[at - 1..]) == 0 || rest.contains(&b','),
-            (_, [.., b']']) if ends_line && rest.len() < 4096 => {
-                rest.contains(&b',')
-                    && serde_json::from_slice::<serde::de::IgnoredAny>(&text[at..]).is_ok()
+            (_, [.., b']']) if ends_line && rest.len() < MAX_TRAILING_ARRAY_BYTES => {
+                rest.contains(&b',') && is_json(&text[at..])
             }
             _ => false,
         }
@@ -180,7 +217,7 @@ pub fn is_fragment(line: &[u8]) -> bool {
     }
 }
 
-/// Whether the lines that follow may be the rest of this one's document.
+/// Whether the line opens more brackets than it closes, so that later lines may continue it.
 pub fn leaves_brackets_open(line: &[u8]) -> bool {
     let count = |one, other| memchr::memchr2_iter(one, other, line).count();
     count(b'{', b'[') > count(b'}', b']')

@@ -144,6 +144,59 @@ fn the_size_that_counts_is_without_whitespace() {
     assert!(matches!(scan(4), Finding::TooLarge(whole) if whole.read().unwrap() == b"[1,2]"));
 }
 
+#[test]
+fn any_value_is_a_result_and_only_its_whitespace_is_dropped() {
+    for (printed, kept) in [
+        ("-2.5", "-2.5"),
+        ("1.5e-3", "1.5e-3"),
+        ("\"\"", "\"\""),
+        ("false", "false"),
+        ("null", "null"),
+        ("[ 98765432109876543210987654321 ]", "[98765432109876543210987654321]"),
+        ("[2.50, 1E+2, -0, 1e999]", "[2.50,1E+2,-0,1e999]"),
+        (r#"{"b": 1, "a": 2}"#, r#"{"b":1,"a":2}"#),
+        (r#"{"a b": " \" } \\"}"#, r#"{"a b":" \" } \\"}"#),
+        (r#"[ "\u00e9\/" ]"#, r#"["\u00e9\/"]"#),
+    ] {
+        assert_eq!(result(&format!("working\n{printed}\n\n")).as_deref(), Some(kept));
+    }
+}
+
+#[test]
+fn text_alone_is_no_result() {
+    for stream in ["", "\n \n", "all fine\n", "[OK] fine\n", "7\nfiles\n", "2031-04-05\n"] {
+        assert!(matches!(scan(stream).finding, Finding::Nothing), "{stream:?}");
+    }
+}
+
+#[test]
+fn invalid_utf8_matters_only_inside_the_result() {
+    let finding = |stream| scan_in_chunks(stream, usize::MAX).finding;
+    assert!(matches!(finding(b"[\"\xff\"]\n"), Finding::Flawed(Flaw::NotUtf8)));
+    assert!(matches!(finding(b"\xff\n[7]\n\xff\0\n"), Finding::Result { ignored_lines: 1, .. }));
+}
+
+#[test]
+fn partial_is_the_last_whole_object_or_array() {
+    for (stream, partial) in [
+        ("[1]\n[2]\ntext\n", Some("[2]")),
+        ("[1]\n{\"cut\":", Some("[1]")),
+        ("[1]\n2\n", Some("[1]")),
+        ("{\n \"a\": 1\n}\n", Some("{\"a\":1}")),
+        ("2\n", None),
+    ] {
+        assert_eq!(scan(stream).partial.as_ref().map(Json::as_str), partial, "{stream:?}");
+    }
+}
+
+#[test]
+fn json_after_the_exit_spoils_the_result_and_text_does_not() {
+    let finding = |later| scan(EARLIER).followed_by(&scan(later)).finding;
+    assert!(matches!(finding("[2]\n"), Finding::Flawed(Flaw::AfterExit)));
+    assert!(matches!(finding("{\"cut\n"), Finding::Flawed(Flaw::AfterExit)));
+    assert!(matches!(finding("still here\n"), Finding::Result { .. }));
+}
+
 fn any_stream() -> impl Strategy<Value = String> {
     let long = |text: &str| text.repeat(PIECE_BYTES / text.len());
     let parts = [
