@@ -1,4 +1,4 @@
-//! `--output FORMAT=FILE`: a reader sees the old file or the whole new one.
+//! `--output FORMAT=FILE`. The file is replaced in one step, so a reader never sees half a report.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek, Write};
@@ -32,8 +32,9 @@ impl FromStr for Destination {
 
 pub struct ReportFile {
     path: PathBuf,
-    /// Has no name, so a dispatcher that is killed leaves nothing beside the file.
+    /// The report so far. This file has no name, so a dispatcher that is killed leaves nothing behind.
     draft: BufWriter<File>,
+    /// The first failure to write the draft.
     written: io::Result<()>,
 }
 
@@ -52,13 +53,14 @@ impl ReportFile {
         Ok(Self { path: path.to_owned(), draft, written: Ok(()) })
     }
 
-    /// A failure is reported by [`Self::commit`].
+    /// Adds to the draft. A failure is reported later, by [`Self::commit`].
     pub fn write(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
         if self.written.is_ok() {
             self.written = write(&mut self.draft);
         }
     }
 
+    /// Replaces the file with the draft.
     pub fn commit(self) -> Result<()> {
         let Self { path, draft, written } = self;
         written
@@ -67,37 +69,38 @@ impl ReportFile {
     }
 }
 
-/// The file that a rename should replace: the target of a link, and never a device or a FIFO.
+/// The file that a rename should replace, with symbolic links followed. `None` for a device, a FIFO
+/// or a name such as `/dev/stdout`, which must be written to instead.
 fn replaceable(path: &Path) -> Option<PathBuf> {
-    match path.metadata() {
-        Ok(metadata)
-            if !metadata.is_file()
-                || path.starts_with("/dev/fd")
-                || path.parent() == Some("/dev".as_ref()) =>
-        {
-            None
+    if let Ok(metadata) = path.metadata() {
+        let is_in_dev = path.starts_with("/dev/fd") || path.parent() == Some(Path::new("/dev"));
+        if is_in_dev || !metadata.is_file() {
+            return None;
         }
-        _ => Some(path.canonicalize().unwrap_or_else(|_| path.to_owned())),
     }
+    Some(path.canonicalize().unwrap_or_else(|_| path.to_owned()))
 }
 
 fn put_in_place(mut draft: File, path: &Path) -> io::Result<()> {
     draft.rewind()?;
     let Some(path) = replaceable(path) else {
-        return io::copy(&mut draft, &mut File::options().append(true).open(path)?).map(drop);
+        io::copy(&mut draft, &mut File::options().append(true).open(path)?)?;
+        return Ok(());
     };
-    // Its name is hidden and has no extension, so a collector of `*.prom` passes it by.
+    // The temporary name is hidden and has no extension, so a collector of `*.prom` ignores it.
     let mut builder = tempfile::Builder::new();
     let mut new = builder
         .permissions(fs::Permissions::from_mode(0o666))
         .tempfile_in(path.parent().unwrap_or(&path))?;
     if let Ok(old) = path.metadata() {
-        // Its reader may depend on the group. Only root can always keep both.
+        // Keep the group and the owner, on which the file's reader may depend. Only root is sure to
+        // be allowed both, so the group is set first and a failure is ignored.
         let _ = fchown(new.as_file(), None, Some(old.gid()))
             .and_then(|()| fchown(new.as_file(), Some(old.uid()), None));
         new.as_file().set_permissions(old.permissions())?;
     }
     io::copy(&mut draft, new.as_file_mut())?;
     new.as_file().sync_all()?;
-    new.persist(path).map(drop).map_err(Into::into)
+    new.persist(path)?;
+    Ok(())
 }

@@ -14,7 +14,9 @@ pub struct Array {
 
 impl Array {
     fn push(&mut self, item: &impl serde::Serialize, out: &mut dyn Write) -> io::Result<()> {
-        out.write_all(if std::mem::replace(&mut self.is_open, true) { b",\n" } else { b"[\n" })?;
+        let separator = if self.is_open { b",\n" } else { b"[\n" };
+        self.is_open = true;
+        out.write_all(separator)?;
         Ok(serde_json::to_writer(out, item)?)
     }
 }

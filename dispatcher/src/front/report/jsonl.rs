@@ -9,12 +9,14 @@ use super::Writer;
 use crate::batches::shard::Heading;
 use crate::core::outcome::Outcome;
 
+/// Writes whole outcomes.
 pub struct Jsonl;
 
+/// Writes only results. An outcome without one is described on stderr.
 pub struct Raw;
 
-/// One write for each line, so that the buffer never ends inside one, and several dispatchers can
-/// append to one file.
+/// Writes the line with a single call, so that a buffer is never flushed in the middle of it. This
+/// lets several dispatchers append to one file.
 fn write_line(value: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
     let mut line = serde_json::to_vec(value)?;
     line.push(b'\n');

@@ -11,7 +11,8 @@ use super::{Tally, Writer};
 use crate::core::outcome::{Health, Outcome};
 use crate::core::text;
 
-const FAMILIES: [(&str, &str); 5] = [
+/// The name and the help text of each metric, in the order of [`Metric`].
+const METRICS: [(&str, &str); 5] = [
     ("dispatcher_task_healthy", "1 if the task was ok and not unhealthy, else 0."),
     ("dispatcher_task_state", "0 healthy, 1 warning, 2 critical, 3 unknown."),
     ("dispatcher_task_duration_seconds", "How long the task ran."),
@@ -19,11 +20,21 @@ const FAMILIES: [(&str, &str); 5] = [
     ("dispatcher_task_result", "A number in the task's result."),
 ];
 
-/// The samples of each family, which must stand together.
+#[derive(Clone, Copy)]
+enum Metric {
+    Healthy,
+    State,
+    Duration,
+    Completion,
+    Result,
+}
+
 #[derive(Default)]
 pub struct Prometheus {
-    samples: [String; FAMILIES.len()],
-    /// By host.
+    /// The lines of each metric. They are kept until the end, because the format requires all lines
+    /// of one metric to be together.
+    samples: [String; METRICS.len()],
+    /// The task ids that have been used, for each host.
     ids: HashMap<Option<String>, Unique>,
 }
 
@@ -31,7 +42,7 @@ fn escaped(label: &str) -> String {
     label.replace('\\', r"\\").replace('"', "\\\"")
 }
 
-/// The base unit for one of perfdata's, and how many of the former make the latter.
+/// The Prometheus base unit for a perfdata unit, and the factor that converts to it.
 fn base_unit(unit: &str) -> Option<(&'static str, f64)> {
     let bytes = |power| Some(("bytes", 1024f64.powi(power)));
     match unit {
@@ -52,45 +63,89 @@ impl Writer for Prometheus {
     fn outcome(&mut self, outcome: &Outcome, at: SystemTime, _: &mut dyn Write) -> io::Result<()> {
         let ids = self.ids.entry(outcome.host.clone()).or_default();
         let id = escaped(&ids.name(text::one_line(&outcome.id, 200)));
-        let host = outcome
-            .host
-            .iter()
-            .map(|host| format!(",host=\"{}\"", escaped(&text::one_line(host, 300))));
-        let host = String::from_iter(host);
-        let mut sample = |family: usize, labels: &str, value: f64| {
-            let _ = writeln!(
-                self.samples[family],
-                "{}{{id=\"{id}\"{host}{labels}}} {value}",
-                FAMILIES[family].0
-            );
+        let mut task_labels = format!("id=\"{id}\"");
+        if let Some(host) = &outcome.host {
+            task_labels += &format!(",host=\"{}\"", escaped(&text::one_line(host, 300)));
+        }
+        let mut sample = |metric: Metric, labels: &str, value: f64| {
+            let (name, _) = METRICS[metric as usize];
+            let _ =
+                writeln!(self.samples[metric as usize], "{name}{{{task_labels}{labels}}} {value}");
         };
         let health = outcome.health();
-        sample(0, "", f64::from(u8::from(health == Health::Healthy)));
-        sample(1, "", f64::from(health.exit_code()));
-        sample(2, "", outcome.ms as f64 / 1e3);
-        sample(
-            3,
-            "",
-            at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs() as f64,
-        );
+        let since_epoch = at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        sample(Metric::Healthy, "", f64::from(u8::from(health == Health::Healthy)));
+        sample(Metric::State, "", f64::from(health.exit_code()));
+        sample(Metric::Duration, "", outcome.ms as f64 / 1e3);
+        sample(Metric::Completion, "", since_epoch.as_secs() as f64);
         let mut keys = Unique::default();
         for number in numbers::of(outcome) {
             let key = escaped(&keys.name(number.key));
             match base_unit(&number.unit) {
-                Some((unit, scale)) => {
-                    sample(4, &format!(",key=\"{key}\",unit=\"{unit}\""), number.value * scale)
+                Some((unit, factor)) => {
+                    let labels = format!(",key=\"{key}\",unit=\"{unit}\"");
+                    sample(Metric::Result, &labels, number.value * factor);
                 }
-                None => sample(4, &format!(",key=\"{key}\""), number.value),
+                None => sample(Metric::Result, &format!(",key=\"{key}\""), number.value),
             }
         }
         Ok(())
     }
 
     fn finish(&mut self, _: &Tally, out: &mut dyn Write) -> io::Result<()> {
-        let families =
-            FAMILIES.iter().zip(&self.samples).filter(|(_, samples)| !samples.is_empty());
-        families.into_iter().try_for_each(|((name, help), samples)| {
-            write!(out, "# HELP {name} {help}\n# TYPE {name} gauge\n{samples}")
-        })
+        for ((name, help), samples) in METRICS.iter().zip(&self.samples) {
+            if !samples.is_empty() {
+                write!(out, "# HELP {name} {help}\n# TYPE {name} gauge\n{samples}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// The lines of one metric, without its name.
+    fn samples(metric: Metric, outcomes: Value) -> Vec<String> {
+        let mut writer = Prometheus::default();
+        for outcome in serde_json::from_str::<Vec<Outcome>>(&outcomes.to_string()).unwrap() {
+            writer.outcome(&outcome, SystemTime::UNIX_EPOCH, &mut io::sink()).unwrap();
+        }
+        let (name, _) = METRICS[metric as usize];
+        writer.samples[metric as usize].lines().map(|line| line.replace(name, "")).collect()
+    }
+
+    #[test]
+    fn labels_are_escaped_and_no_series_is_repeated() {
+        let outcomes = json!([
+            {"id": "a\"\\\nb", "status": "failed"},
+            {"id": "x", "status": "ok", "result": 1},
+            {"id": "x", "status": "denied"},
+            {"id": "x", "host": "h\"", "status": "denied"},
+        ]);
+        assert_eq!(
+            samples(Metric::State, outcomes),
+            [r#"{id="a\"\\ b"} 2"#, r#"{id="x"} 0"#, r#"{id="x-2"} 3"#, r#"{id="x",host="h\""} 3"#]
+        );
+    }
+
+    #[test]
+    fn a_number_is_converted_to_its_base_unit() {
+        for (unit, end) in [
+            ("ms", r#",unit="seconds"} 0.05"#),
+            ("%", r#",unit="ratio"} 0.5"#),
+            ("KB", r#",unit="bytes"} 51200"#),
+            ("rpm", "} 50"),
+        ] {
+            let result = json!({"metrics": {"m": 50}, "units": {"m": unit}});
+            let outcomes = json!([{"id": "x", "status": "ok", "result": result}]);
+            assert_eq!(
+                samples(Metric::Result, outcomes),
+                [format!(r#"{{id="x",key="metrics.m"{end}"#)]
+            );
+        }
     }
 }

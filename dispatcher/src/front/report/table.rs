@@ -8,8 +8,8 @@ use console::{Alignment, Style, Term, measure_text_width, pad_str, truncate_str}
 use super::{Tally, Writer};
 use crate::core::outcome::{Health, Outcome};
 
-/// A longer id pushes its own row along, and not the whole column.
-const WIDEST_ID_COLUMN: usize = 40;
+/// A longer id shifts the rest of its own row, instead of widening the column for every row.
+const MAX_ID_WIDTH: usize = 40;
 
 struct Row {
     health: Health,
@@ -26,17 +26,12 @@ pub struct Table {
 
 impl Table {
     pub fn new(on_stdout: bool) -> Self {
-        let width =
-            Term::stdout().size_checked().filter(|_| on_stdout).map(|(_, columns)| columns.into());
-        let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-        Self {
-            rows: Vec::new(),
-            coloured: on_stdout
-                && io::stdout().is_terminal()
-                && !is_set("NO_COLOR")
-                && std::env::var_os("TERM").is_none_or(|term| term != "dumb"),
-            width,
-        }
+        let terminal_size = if on_stdout { Term::stdout().size_checked() } else { None };
+        let width = terminal_size.map(|(_, columns)| columns.into());
+        let refuses_colour = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+            || std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+        let coloured = on_stdout && io::stdout().is_terminal() && !refuses_colour;
+        Self { rows: Vec::new(), coloured, width }
     }
 
     fn paint(&self, health: Health, text: String) -> String {
@@ -70,7 +65,7 @@ impl Writer for Table {
     fn finish(&mut self, tally: &Tally, out: &mut dyn Write) -> io::Result<()> {
         let widest = |cell: fn(&Row) -> usize| self.rows.iter().map(cell).max().unwrap_or(0);
         let health_width = widest(|row| row.health.to_string().len());
-        let id_width = widest(|row| measure_text_width(&row.id)).min(WIDEST_ID_COLUMN);
+        let id_width = widest(|row| measure_text_width(&row.id)).min(MAX_ID_WIDTH);
         let time_width = widest(|row| row.time.len());
         for Row { health, id, time, summary } in &self.rows {
             let word = self.paint(*health, format!("{:health_width$}", health.to_string()));
@@ -78,10 +73,12 @@ impl Writer for Table {
                 "{word}  {}  {time:>time_width$}  {summary}",
                 pad_str(id, id_width, Alignment::Left, None)
             );
-            // A problem wraps, so that its cause and hint are never cut off.
-            match self.width.filter(|_| *health == Health::Healthy) {
-                Some(width) => writeln!(out, "{}", truncate_str(&line, width, "…"))?,
-                None => writeln!(out, "{line}")?,
+            // Only a healthy row is cut to the terminal's width. Any other needs its cause and hint.
+            match self.width {
+                Some(width) if *health == Health::Healthy => {
+                    writeln!(out, "{}", truncate_str(&line, width, "…"))?;
+                }
+                _ => writeln!(out, "{line}")?,
             }
         }
         writeln!(out, "\n{}", tally.sentence(|health, count| self.paint(health, count)))

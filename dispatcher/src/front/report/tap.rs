@@ -30,8 +30,30 @@ impl Writer for Tap {
         }
     }
 
-    /// The plan comes last, so a report that was cut short has none and fails.
+    /// TAP's plan line, `1..N`, is written last. A report that was cut short then lacks it, and fails.
     fn finish(&mut self, _: &Tally, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "1..{}", self.count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_task_cannot_turn_its_failure_into_a_pass() {
+        for (id, error, lines) in [
+            ("a # SKIP", "e", "not ok 1 - a \\# SKIP\n# critical: failed: e"),
+            ("a \\# TODO", "e", "not ok 1 - a \\\\\\# TODO\n# critical: failed: e"),
+            ("a\nok 2", "e\nok 3", "not ok 1 - a ok 2\n# critical: failed: e ok 3"),
+        ] {
+            let outcome = json!({"id": id, "status": "failed", "error": error}).to_string();
+            let outcome = serde_json::from_str(&outcome).unwrap();
+            let mut out = Vec::new();
+            Tap::default().outcome(&outcome, SystemTime::UNIX_EPOCH, &mut out).unwrap();
+            assert_eq!(String::from_utf8(out).unwrap(), format!("TAP version 13\n{lines}\n"));
+        }
     }
 }
