@@ -104,8 +104,8 @@ impl<Text: AsRef<str>> Entry<Text> {
     }
 }
 
-/// Finds the field at which `json` fails to be a `T`, such as `args[2]`, and what `T` expects there.
-/// Tracking the path is slow, so the JSON is read this second time only after an error.
+/// Finds the field at which `json` fails to be a `T`, such as `args[2]`, and what `T` expects
+/// there. Tracking the path is slow, so the JSON is read this second time only after an error.
 fn locate<'a, T: Deserialize<'a>>(json: &'a str) -> (Option<String>, Expectation) {
     let mut deserializer = serde_json::Deserializer::from_str(json);
     let Err(error) = serde_path_to_error::deserialize::<_, T>(&mut deserializer) else {

@@ -94,7 +94,8 @@ impl Collector {
 }
 
 impl Reading {
-    /// For an adapter that makes its result from the exit code, and has none if it rejects the code.
+    /// For an adapter that makes its result from the exit code, and has none if it rejects the
+    /// code.
     fn of_check(result: Option<Json>) -> Self {
         Self { exit_is_verdict: result.is_some(), stdout: stdout_with(result) }
     }

@@ -28,7 +28,8 @@ const HEALTH_WORDS: [&str; 4] = ["healthy", "severity", "warning", "unknown"];
 pub struct Mask {
     /// `None` if there are no secrets.
     searcher: Option<Arc<Searcher>>,
-    /// The secrets that are JSON objects or arrays, without whitespace, as a result would hold them.
+    /// The secrets that are JSON objects or arrays, without whitespace, as a result would hold
+    /// them.
     documents: Arc<[Json]>,
 }
 

@@ -168,8 +168,8 @@ impl Reader {
         let Some((file, rest)) = frame.split_once("\", line ") else { return };
         let (number, function) = rest.split_once(", in ").unwrap_or((rest, "<module>"));
         if !matches!(self.report, Report::Python { .. }) {
-            // The traceback of an uncaught exception starts at the top level of the script. One that
-            // was logged, or that only ended a thread, starts inside a function.
+            // The traceback of an uncaught exception starts at the top level of the script. One
+            // that was logged, or that only ended a thread, starts inside a function.
             let uncaught = matches!(function, "<module>" | "_run_module_as_main");
             self.report = Report::Python { uncaught, location: None };
         }

@@ -1,7 +1,8 @@
 //! Removing terminal escape sequences (ECMA-48) from a stream.
 //!
 //! The crates that do this are not used, for two reasons. They also drop other control bytes, which
-//! would make broken JSON look valid. And they let an unfinished sequence swallow the lines after it.
+//! would make broken JSON look valid. And they let an unfinished sequence swallow the lines after
+//! it.
 
 const ESCAPE: u8 = 0x1b;
 const BELL: u8 = 0x07;

@@ -63,7 +63,8 @@ impl Excerpt {
             let tail = mask.part(&tail, tail.len() - kept..tail.len());
             [head, gap.into_bytes(), tail].concat()
         };
-        // A colour code inside a secret hides it from the first pass, so the plain text is masked too.
+        // A colour code inside a secret hides it from the first pass, so the plain text is masked
+        // too.
         mask.text(&plain_text(&masked))
     }
 }

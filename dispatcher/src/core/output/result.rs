@@ -223,7 +223,8 @@ impl Rule {
                 Some(Seen::Flawed(earlier)) => earlier,
                 _ => Flaw::Syntax,
             };
-            // After a member such as `"a": 1,`, the members at the same indentation are skipped too.
+            // After a member such as `"a": 1,`, the members at the same indentation are skipped
+            // too.
             let broken_indent = line.starts_with(b"\"").then(|| indent.saturating_sub(1));
             return self.reject(flaw, broken_indent);
         }

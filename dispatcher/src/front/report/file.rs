@@ -32,7 +32,8 @@ impl FromStr for Destination {
 
 pub struct ReportFile {
     path: PathBuf,
-    /// The report so far. This file has no name, so a dispatcher that is killed leaves nothing behind.
+    /// The report so far. This file has no name, so a dispatcher that is killed leaves nothing
+    /// behind.
     draft: BufWriter<File>,
     /// The first failure to write the draft.
     written: io::Result<()>,

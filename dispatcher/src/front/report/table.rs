@@ -73,7 +73,8 @@ impl Writer for Table {
                 "{word}  {}  {time:>time_width$}  {summary}",
                 pad_str(id, id_width, Alignment::Left, None)
             );
-            // Only a healthy row is cut to the terminal's width. Any other needs its cause and hint.
+            // Only a healthy row is cut to the terminal's width. Any other needs its cause and
+            // hint.
             match self.width {
                 Some(width) if *health == Health::Healthy => {
                     writeln!(out, "{}", truncate_str(&line, width, "…"))?;

@@ -30,7 +30,8 @@ impl Writer for Tap {
         }
     }
 
-    /// TAP's plan line, `1..N`, is written last. A report that was cut short then lacks it, and fails.
+    /// TAP's plan line, `1..N`, is written last. A report that was cut short then lacks it, and
+    /// fails.
     fn finish(&mut self, _: &Tally, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "1..{}", self.count)
     }

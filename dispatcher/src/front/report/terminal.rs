@@ -9,8 +9,8 @@ pub fn stdout() -> Box<dyn Write> {
     if io::stdout().is_terminal() { Box::new(Escaping) } else { Box::new(io::stdout()) }
 }
 
-/// Stdout with the C1 codes escaped. They only occur inside JSON strings, where the escape means the
-/// same as the code.
+/// Stdout with the C1 codes escaped. They only occur inside JSON strings, where the escape means
+/// the same as the code.
 struct Escaping;
 
 impl Write for Escaping {
