@@ -1,14 +1,8 @@
 //! Runs scripts as sandboxed subagents, and keeps only their conclusions.
 //!
-//! A task flows one way, and each step is a module:
-//!
-//! ```text
-//! source → task → batch → plan → pool → attempt → adapter → verdict → outcome → report
-//! ```
-//!
-//! A [`Task`] says what to run. The [`Dispatcher`] resolves it to a plan, hands that to a runner
-//! process from its pool, and reads the script's pipes in constant memory. What it saw becomes an
-//! [`Outcome`], whose result is the last line of JSON that the script printed.
+//! A [`Task`] says what to run. The [`Dispatcher`] plans it, hands it to a runner process, and reads
+//! the script's pipes in constant memory. What it saw becomes an [`Outcome`], whose result is the
+//! last line of JSON that the script printed.
 //!
 //! A runner is an executable that calls [`become_runner_if_asked`] first thing: the `dispatcher`
 //! binary, or your own.
@@ -33,15 +27,23 @@
 
 #![forbid(unsafe_code)]
 
-mod attempt;
-mod batches;
-mod core;
-mod engine;
-mod features;
+// The layers, from the top. Each imports only from those below it, and never from this file.
 mod front;
+
+mod batches;
+
+mod engine;
+
+mod features;
+
+mod attempt;
+
+mod resources;
+
+mod core;
+
 #[cfg(fuzzing)]
 pub mod fuzzing;
-mod resources;
 
 pub use subagent_runner::protocol::Limit;
 pub use tokio_util::sync::CancellationToken;
@@ -49,38 +51,52 @@ pub use tokio_util::sync::CancellationToken;
 pub use crate::batches::batch::Batch;
 pub use crate::batches::session::Service;
 pub use crate::batches::{shard, source};
+pub use crate::core::budget::Usage;
+pub use crate::core::evidence::Evidence;
 pub use crate::core::json::Json;
 pub use crate::core::outcome::{Health, Outcome, Stats, Status};
 pub use crate::core::task::{
     Adapter, Bytes, Language, NetGrant, Read, Role, Schema, Site, Span, Task, With,
 };
-pub use crate::core::text;
-pub use crate::engine::config::Config;
+pub use crate::engine::config::{Config, NamedTools};
 pub use crate::engine::dispatcher::Dispatcher;
-pub use crate::features::agent::{Evidence, Ledger, Usage};
-pub use crate::features::remote;
-pub use crate::features::tools::McpConfig;
+pub use crate::features::context::{Rejection, RunContext};
+pub use crate::features::mcp_servers::McpConfig;
 pub use crate::front::{doctor, mcp, report, serve};
-pub use crate::resources::plan::Origin;
-pub use crate::resources::store as state;
+
+/// Running tasks on other machines, through the user's own `ssh`.
+pub mod remote {
+    pub use crate::batches::hosts::Hosts;
+    pub use crate::front::remote as far;
+}
+
+/// What outlasts a dispatcher: logs, background jobs and resumable batches.
+pub mod state {
+    pub use crate::batches::job::Job;
+    pub use crate::batches::resume::Resume;
+    pub use crate::core::log::Log;
+    pub use crate::resources::store::{FinishedJob, JobState, JobSummary, Lock, State};
+}
+
+/// Text that people and scripts wrote: reading it in, and showing it safely.
+pub mod text {
+    pub use crate::core::text::{MAX_INPUT_BYTES, ended, one_line, read, read_all};
+    pub use crate::resources::stdin::{Stdin, stdin_lines};
+}
 
 /// If this process was started as a runner, a model subagent or a task's file tools, serves its
 /// dispatcher and exits. Call it at the start of `main`, before any thread exists.
 pub fn become_runner_if_asked() {
-    let failed = match std::env::args_os().next().as_ref().and_then(|role| role.to_str()) {
+    use features::{agent, tools};
+    let served = match std::env::args_os().next().as_ref().and_then(|role| role.to_str()) {
         Some(subagent_runner::protocol::RUNNER_NAME) => {
-            subagent_runner::runner::serve_dispatcher().is_err()
+            subagent_runner::runner::serve_dispatcher().is_ok()
         }
-        Some(features::tools::files::NAME) => features::tools::files::serve().is_err(),
-        Some(features::agent::process::NAME) => {
-            features::agent::process::serve().inspect_err(|why| eprintln!("{why:#}")).is_err()
+        Some(tools::files::PROCESS_NAME) => tools::files::serve().is_ok(),
+        Some(resources::plan::SUBAGENT_PROCESS) => {
+            agent::process::serve().inspect_err(|why| eprintln!("{why:#}")).is_ok()
         }
         _ => return,
     };
-    std::process::exit(failed.into());
-}
-
-/// Unpredictable, and without a system call: SipHash under a key that the kernel gave this thread.
-fn random() -> u64 {
-    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
+    std::process::exit(if served { 0 } else { 1 });
 }

@@ -16,10 +16,26 @@ use serde::Deserialize;
 
 use crate::core::json::Json;
 use crate::core::text;
-use crate::features::tools::{Answer, Caller, MOST_MESSAGE_BYTES, ToolError};
+use crate::core::tools::{Answer, ErrorCode, MAX_MESSAGE_BYTES, ToolError};
 
-/// The most calls of one task that run at once. Later ones wait their turn.
-const MOST_RUNNING: usize = 128;
+/// The most calls of one task that run at once. Later ones wait.
+const MAX_RUNNING: usize = 128;
+/// What a waiting call costs in memory, however short its line.
+const OVERHEAD_BYTES: usize = 1024;
+
+/// Whatever answers a script's calls. The attempt knows nothing of tools.
+pub trait CallHandler: Sync {
+    /// It is called as soon as a call has been read. The answer is polled when the call's turn comes.
+    fn accept(&self, method: String, params: Json) -> AcceptedCall<'_>;
+
+    fn progress(&self, params: Option<&Json>);
+}
+
+pub struct AcceptedCall<'a> {
+    pub answer: BoxFuture<'a, Answer>,
+    /// Whether it counts toward `max_calls`.
+    pub is_counted: bool,
+}
 
 #[derive(Deserialize)]
 struct Call {
@@ -28,24 +44,34 @@ struct Call {
     params: Option<Json>,
 }
 
-/// Gives a call's id and its answer.
+/// It gives a call's id and its answer.
 type Work<'a> = BoxFuture<'a, (Option<Json>, Answer)>;
 
 pub struct Calls<'a> {
-    pub caller: &'a Caller<'a>,
-    /// Each with the memory that it holds.
+    handler: &'a dyn CallHandler,
+    rpc_key: &'a str,
+    max_calls: u64,
+    /// Each call that waits, with the memory that it holds.
     waiting: VecDeque<(usize, Work<'a>)>,
     waiting_bytes: usize,
-    /// Of a long call that is still arriving.
+    /// The pieces so far of a long call that is still arriving.
     pieces: Vec<u8>,
     running: FuturesUnordered<Work<'a>>,
     pub count: u64,
 }
 
 impl<'a> Calls<'a> {
-    pub fn new(caller: &'a Caller<'a>) -> Self {
-        let (waiting, running) = Default::default();
-        Self { caller, waiting, waiting_bytes: 0, pieces: Vec::new(), running, count: 0 }
+    pub fn new(handler: &'a dyn CallHandler, rpc_key: &'a str, max_calls: u64) -> Self {
+        Self {
+            handler,
+            rpc_key,
+            max_calls,
+            waiting: VecDeque::new(),
+            waiting_bytes: 0,
+            pieces: Vec::new(),
+            running: FuturesUnordered::new(),
+            count: 0,
+        }
     }
 
     /// Only a write of up to 4096 bytes is sure to reach a pipe whole, with no other output inside
@@ -53,16 +79,16 @@ impl<'a> Calls<'a> {
     pub fn accept(&mut self, line: &[u8]) {
         let after_key = line
             .strip_prefix(br#"{"rpc":""#)
-            .and_then(|rest| rest.strip_prefix(self.caller.plan.rpc_key.as_bytes()));
+            .and_then(|rest| rest.strip_prefix(self.rpc_key.as_bytes()));
         let Some([b'"', mark @ (b'+' | b'='), piece @ .., b'\n']) = after_key else {
             return self.accept_whole(line);
         };
-        if self.pieces.len() <= MOST_MESSAGE_BYTES {
+        if self.pieces.len() <= MAX_MESSAGE_BYTES {
             self.pieces.extend_from_slice(piece);
         }
         if *mark == b'=' {
             match std::mem::take(&mut self.pieces) {
-                whole if whole.len() > MOST_MESSAGE_BYTES => self.refuse_oversized(&whole),
+                whole if whole.len() > MAX_MESSAGE_BYTES => self.refuse_oversized(&whole),
                 whole => self.accept_whole(&whole),
             }
         }
@@ -70,33 +96,21 @@ impl<'a> Calls<'a> {
 
     fn accept_whole(&mut self, line: &[u8]) {
         match serde_json::from_slice::<Call>(line) {
-            Ok(call) if call.method == "progress" => {
-                self.caller.progress(call.params.as_ref());
-                if call.id.is_some() {
-                    self.enqueue(line.len(), call.id, async { Ok(Json::of(&())) }.boxed());
+            Ok(Call { id, method, params }) if method == "progress" => {
+                self.handler.progress(params.as_ref());
+                if id.is_some() {
+                    let answer = async { Ok(Json::of(&())) }.boxed();
+                    self.enqueue(line.len(), id, AcceptedCall { answer, is_counted: false });
                 }
             }
             Ok(Call { id, method, params }) => {
-                let caller = self.caller;
-                // The task may end before the call gets its turn.
-                caller.refuse_if_not_granted(&method);
-                let params = params.unwrap_or_else(Json::empty_object);
-                // A subagent's turns have a budget of their own.
-                let is_free = caller.plan.desk.is_some()
-                    && (method.contains(':') || method == "tools" && self.count == 0);
-                let work = async move { caller.call(&method, params).await }.boxed();
-                if is_free {
-                    self.enqueue(line.len(), id, work)
-                } else {
-                    self.submit(line.len(), id, work)
-                }
+                let call = self.handler.accept(method, params.unwrap_or_else(Json::empty_object));
+                self.enqueue(line.len(), id, call);
             }
             Err(why) => {
                 let shape = r#"{"rpc":KEY,"id":1,"method":TOOL,"params":{}}"#;
-                self.refuse(
-                    line,
-                    ToolError::new("invalid_call", format!("{why}; a call is {shape}")),
-                );
+                let message = format!("{why}; a call is {shape}");
+                self.refuse(line, ToolError::new(ErrorCode::InvalidCall, message));
             }
         }
     }
@@ -107,63 +121,111 @@ impl<'a> Calls<'a> {
 
     /// Answers a line that is no valid call, under its id if one can be made out.
     fn refuse(&mut self, line: &[u8], error: ToolError) {
-        static ID: LazyLock<Regex> =
-            LazyLock::new(|| text::pattern(r#"(?-u)["']id["'] *: *(\d+|"[\w.-]*")"#));
-        let id = match str::from_utf8(line).map(str::parse::<Json>) {
-            Ok(Ok(call)) => call
-                .members()
-                .iter()
-                .find(|(name, _)| name == "id")
-                .and_then(|(_, id)| id.get().parse().ok()),
-            _ => ID.captures(line).and_then(|found| Json::from_compact(found[1].to_vec())),
-        };
-        self.submit(0, id.or_else(|| Some(Json::of(&()))), async { Err(error) }.boxed());
+        let id = id_in(line).unwrap_or_else(|| Json::of(&()));
+        let answer = async { Err(error) }.boxed();
+        self.enqueue(0, Some(id), AcceptedCall { answer, is_counted: true });
     }
 
-    fn submit(&mut self, bytes: usize, id: Option<Json>, work: BoxFuture<'a, Answer>) {
-        self.count += 1;
-        if self.count <= self.caller.plan.task.max_calls() {
-            self.enqueue(bytes, id, work);
+    fn enqueue(&mut self, line_bytes: usize, id: Option<Json>, call: AcceptedCall<'a>) {
+        if call.is_counted {
+            self.count += 1;
+            if self.count > self.max_calls {
+                return;
+            }
         }
-    }
-
-    fn enqueue(&mut self, bytes: usize, id: Option<Json>, work: BoxFuture<'a, Answer>) {
-        // A waiting call costs memory of its own, however short its line.
-        let bytes = bytes + 1024;
+        let bytes = line_bytes + OVERHEAD_BYTES;
         self.waiting_bytes += bytes;
-        self.waiting.push_back((bytes, work.map(|answer| (id, answer)).boxed()));
+        self.waiting.push_back((bytes, call.answer.map(|answer| (id, answer)).boxed()));
     }
 
     /// Whether so much is waiting that no more of stdout should be read.
     pub fn is_full(&self) -> bool {
-        self.waiting_bytes > 2 * MOST_MESSAGE_BYTES
+        self.waiting_bytes > 2 * MAX_MESSAGE_BYTES
     }
 
     pub fn is_busy(&self) -> bool {
         !self.running.is_empty() || !self.waiting.is_empty()
     }
 
-    /// Drives the calls until one ends, and returns its reply: empty if it had no id. Calls make
-    /// progress only while this is polled, which is what holds back a script that does not read.
+    /// Drives the calls until one ends, and returns its reply, which is empty if it had no id. Calls
+    /// make progress only while this is polled, and that holds back a script that does not read.
     pub async fn next_reply(&mut self) -> String {
-        while self.running.len() < MOST_RUNNING
+        while self.running.len() < MAX_RUNNING
             && let Some((bytes, call)) = self.waiting.pop_front()
         {
             self.waiting_bytes -= bytes;
             self.running.push(call);
         }
-        let Some((id, answer)) = self.running.next().await else {
-            return std::future::pending().await;
-        };
-        let answer = answer.and_then(|result| match result.as_str().len() {
-            ..=MOST_MESSAGE_BYTES => Ok(result),
-            _ => Err(ToolError::too_large("the reply")),
-        });
-        let (kind, value) = match answer {
-            Ok(result) => ("result", result),
-            Err(error) => ("error", error.to_json()),
-        };
-        id.map(|id| format!("{{\"id\":{},\"{kind}\":{}}}\n", id.as_str(), value.as_str()))
-            .unwrap_or_default()
+        match self.running.next().await {
+            Some((Some(id), answer)) => reply_line(&id, answer),
+            Some((None, _)) => String::new(),
+            None => std::future::pending().await,
+        }
+    }
+}
+
+fn reply_line(id: &Json, answer: Answer) -> String {
+    let (kind, value) = match answer {
+        Ok(result) if result.as_str().len() <= MAX_MESSAGE_BYTES => ("result", result),
+        Ok(_) => ("error", Json::of(&ToolError::too_large("the reply"))),
+        Err(error) => ("error", Json::of(&error.shortened())),
+    };
+    format!("{{\"id\":{},\"{kind}\":{}}}\n", id.as_str(), value.as_str())
+}
+
+/// The id in a line that may be cut short, or be a Python `repr`.
+fn id_in(line: &[u8]) -> Option<Json> {
+    static ID: LazyLock<Regex> =
+        LazyLock::new(|| text::pattern(r#"(?-u)["']id["'] *: *(\d+|"[\w.-]*")"#));
+    match str::from_utf8(line).map(str::parse::<Json>) {
+        Ok(Ok(call)) => call.members().iter().find(|(name, _)| name == "id")?.1.get().parse().ok(),
+        _ => Json::from_compact(ID.captures(line)?[1].to_vec()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// It answers each call with its params, and does not count the method `free`.
+    struct Echo;
+
+    impl CallHandler for Echo {
+        fn accept(&self, method: String, params: Json) -> AcceptedCall<'_> {
+            AcceptedCall { answer: async { Ok(params) }.boxed(), is_counted: method != "free" }
+        }
+
+        fn progress(&self, _: Option<&Json>) {}
+    }
+
+    /// The replies to these lines under a limit of two calls, and how many calls were counted.
+    fn replies(lines: &[&str]) -> (String, u64) {
+        let mut calls = Calls::new(&Echo, "KEY", 2);
+        for line in lines {
+            calls.accept(format!("{line}\n").as_bytes());
+        }
+        (std::iter::from_fn(|| calls.next_reply().now_or_never()).collect(), calls.count)
+    }
+
+    #[test]
+    fn a_call_in_pieces_is_one_call() {
+        let pieces = [r#"{"rpc":"KEY"+{"id":1,"method":"a","#, r#"{"rpc":"KEY"="params":[2]}"#];
+        assert_eq!(replies(&pieces), ("{\"id\":1,\"result\":[2]}\n".into(), 1));
+    }
+
+    #[test]
+    fn a_call_past_the_limit_is_counted_and_not_made() {
+        let (counted, free) = (r#"{"id":1,"method":"a"}"#, r#"{"id":2,"method":"free"}"#);
+        let (text, count) = replies(&[counted, counted, counted, free]);
+        assert_eq!((text.lines().count(), count), (3, 3));
+    }
+
+    #[test]
+    fn a_broken_call_is_answered_under_its_id() {
+        for (line, id) in [("{'id': 7, 'method'", "7"), (r#"{"id":"a"}"#, r#""a""#), ("{", "null")]
+        {
+            let expected = format!(r#"{{"id":{id},"error":{{"code":"invalid_call""#);
+            assert!(replies(&[line]).0.starts_with(&expected), "{line}");
+        }
     }
 }

@@ -3,42 +3,54 @@
 
 use crate::core::adapter::Collector;
 use crate::core::output::{ResultScanner, Stdout};
-use crate::core::task::Task;
+use crate::core::task::Adapter;
 
 pub struct Results {
     max_result: u64,
     all: Collector,
-    /// Stdout up to the exit, and stdout since.
-    split: Option<Box<(Collector, ResultScanner)>>,
+    split: Option<Box<SplitAtExit>>,
     stayed_open: bool,
 }
 
+struct SplitAtExit {
+    before: Collector,
+    after: ResultScanner,
+}
+
 impl Results {
-    pub fn new(task: &Task) -> Self {
-        let max_result = task.max_result();
-        let all = Collector::new(task.adapter.unwrap_or_default(), max_result);
-        Self { max_result, all, split: None, stayed_open: false }
+    pub fn new(adapter: Adapter, max_result: u64) -> Self {
+        Self {
+            max_result,
+            all: Collector::new(adapter, max_result),
+            split: None,
+            stayed_open: false,
+        }
     }
 
     pub fn feed(&mut self, chunk: &[u8]) {
         self.all.feed(chunk);
-        self.split.iter_mut().for_each(|split| split.1.feed(chunk));
+        if let Some(split) = &mut self.split {
+            split.after.feed(chunk);
+        }
     }
 
     pub fn mark_exit(&mut self) {
-        self.split = Some(Box::new((self.all.clone(), ResultScanner::new(self.max_result))));
+        let after = ResultScanner::new(self.max_result);
+        self.split = Some(Box::new(SplitAtExit { before: self.all.clone(), after }));
     }
 
-    /// The leftover processes are about to be killed, which closes the pipe in any case.
+    /// Call it just before the leftover processes are killed, which closes the pipe in any case.
     pub fn mark_release(&mut self, stayed_open: bool) {
         self.stayed_open = stayed_open;
     }
 
-    /// Returns the stdout that counts, and any that does not. With `cut`, the leftover processes
+    /// Returns the stdout that counts, and any that does not. With `was_cut`, the leftover processes
     /// were killed before their release.
-    pub fn finish(self, cut: bool) -> (Collector, Option<Stdout>) {
+    pub fn finish(self, was_cut: bool) -> (Collector, Option<Stdout>) {
         match self.split {
-            Some(split) if cut || self.stayed_open => (split.0, Some(split.1.finish())),
+            Some(split) if was_cut || self.stayed_open => {
+                (split.before, Some(split.after.finish()))
+            }
             _ => (self.all, None),
         }
     }

@@ -1,5 +1,7 @@
-//! One run of a plan on a runner: feeding its stdin, reading its pipes, and stopping it.
+//! One attempt: one run of a plan on a runner. It feeds the script's stdin, reads its pipes, passes
+//! its calls to a [`CallHandler`], and stops it. It judges nothing, and returns what it saw.
 
+mod alarms;
 mod calls;
 mod drain;
 mod pipe;
@@ -10,92 +12,109 @@ use std::os::fd::AsFd;
 use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use alarms::{Alarm, Alarms};
+use calls::Calls;
+pub use calls::{AcceptedCall, CallHandler};
+use drain::Results;
 use futures_util::future::FutureExt;
-use subagent_runner::protocol::{Command, Ending, Launch, Limit, Report, Stop};
-use subagent_runner::watch::RefusalLog;
+use pipe::Pipe;
+pub use stdin::Input;
+use stdin::Stdin;
+use subagent_runner::protocol::{Command, Launch, Report, Stop};
 use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
 
-use crate::core::adapter::Collector;
-use crate::core::output::{Excerpt, Routed, Router, StderrScanner, Stdout};
-use crate::core::task::Task;
-use crate::features::tools::{Caller, MOST_MESSAGE_BYTES};
+use crate::core::output::{Routed, Router, StderrScanner};
+use crate::core::task::Limits;
+use crate::core::tools::MAX_MESSAGE_BYTES;
+use crate::core::verdict::{End, Observation};
 use crate::resources::plan::Plan;
 use crate::resources::pool::Slot;
-use calls::Calls;
-use drain::Results;
-use pipe::Pipe;
-use stdin::Stdin;
 
 /// A task that ends within this time has its pipes read once, afterwards, and wakes nobody before.
-const UNWATCHED: Duration = Duration::from_millis(3);
+const UNWATCHED_TIME: Duration = Duration::from_millis(3);
 /// How long leftover processes get to close the pipes: `exec > >(tee log)` needs a moment.
-const DRAIN: Duration = Duration::from_millis(200);
+const DRAIN_TIME: Duration = Duration::from_millis(200);
 /// How long past its own deadlines a runner may stay silent before it is given up.
-const RUNNER_PATIENCE: Duration = Duration::from_secs(10);
-/// A task without tools can only report progress.
-const LONGEST_PROGRESS: usize = 16 << 10;
+const RUNNER_TIMEOUT: Duration = Duration::from_secs(10);
+/// The longest call of a task that gets no replies, and so can only report progress.
+const MAX_PROGRESS_BYTES: usize = 16 << 10;
 
-/// How an attempt came to its end.
-pub enum End {
-    Ended(Box<Ending>),
-    NotStarted(String),
-    /// The runner died, or stopped answering, after this long.
-    Lost(Duration),
-}
-
-/// All that was seen of an attempt.
-pub struct Observation {
-    pub end: End,
-    pub collected: Collector,
-    /// What leftover processes printed without ever closing the pipe.
-    pub after_exit: Option<Stdout>,
-    pub stderr: StderrScanner,
-    /// Of stdout and of stderr.
-    pub excerpts: [Excerpt; 2],
-    pub calls: u64,
-    /// What its tool calls were refused.
-    pub refused_calls: RefusalLog,
-    /// It read its input, made no call, and had a stdin that stayed open.
-    pub may_await_stdin: bool,
-}
-
-/// The things that are due at some time.
-#[derive(Clone, Copy)]
-enum Alarm {
-    WatchPipes,
-    Idle,
-    EndDrain,
-    GiveUp,
-}
-
-#[derive(Default)]
-struct Alarms([Option<(Instant, Alarm)>; 4]);
-
-impl Alarms {
-    fn set(&mut self, alarm: Alarm, after: Duration) {
-        self.0[alarm as usize] = Some((Instant::now() + after, alarm));
-    }
-
-    /// Returns whether it was set.
-    fn clear(&mut self, alarm: Alarm) -> bool {
-        self.0[alarm as usize].take().is_some()
-    }
-
-    fn next(&self) -> (Instant, Alarm) {
-        let first = self.0.iter().flatten().copied().min_by_key(|(at, _)| *at);
-        first.unwrap_or_else(|| (Instant::now(), Alarm::GiveUp))
-    }
+/// Why a task was not handed to its runner.
+pub enum LaunchError {
+    Pipes(io::Error),
+    /// Another runner may be tried.
+    RunnerIsDead(io::Error),
 }
 
 /// A task that has been handed to its runner.
-pub struct Attempt<'a> {
-    task: &'a Task,
+pub struct Attempt {
+    stdin: Stdin,
+    stdout: Pipe,
+    stderr: Pipe,
+    max_call_bytes: usize,
+}
+
+impl Attempt {
+    pub async fn launch(
+        slot: &mut Slot,
+        plan: &Plan,
+        launch: Launch,
+        input: &Input,
+    ) -> Result<Self, LaunchError> {
+        let gets_replies = matches!(input, Input::LineAndReplies(_));
+        let make_pipes = || {
+            let (its_stdin, stdin) = io::pipe()?;
+            let (mut stdout, its_stdout) = Pipe::new(&plan.mask)?;
+            let (stderr, its_stderr) = Pipe::new(&plan.mask)?;
+            if gets_replies {
+                stdout.watch()?;
+            }
+            let max_call_bytes = if gets_replies { MAX_MESSAGE_BYTES } else { MAX_PROGRESS_BYTES };
+            let attempt = Self { stdin: Stdin::new(stdin, input)?, stdout, stderr, max_call_bytes };
+            Ok((attempt, its_stdin, its_stdout, its_stderr))
+        };
+        let (attempt, stdin, stdout, stderr) = make_pipes().map_err(LaunchError::Pipes)?;
+        let launching = slot.launch(launch, [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()]);
+        launching.await.map_err(LaunchError::RunnerIsDead)?;
+        Ok(attempt)
+    }
+
+    /// Follows the task to its end, and stops it if `cancel` fires. Calls in flight end with it.
+    pub async fn watch(
+        self,
+        slot: &mut Slot,
+        plan: &Plan,
+        handler: &dyn CallHandler,
+        cancel: &CancellationToken,
+    ) -> Observation {
+        let limits = plan.task.limits;
+        let mut watcher = Watcher {
+            limits,
+            stdin: self.stdin,
+            stdout: self.stdout,
+            stderr: self.stderr,
+            sorter: Sorter {
+                router: Router::new(&plan.rpc_key, self.max_call_bytes),
+                calls: Calls::new(handler, &plan.rpc_key, limits.max_calls),
+                results: Results::new(plan.task.adapter, limits.max_result),
+            },
+            stderr_scanner: StderrScanner::default(),
+            alarms: Alarms::default(),
+            is_over_limit: false,
+        };
+        let end = watcher.until_end(slot, cancel).await;
+        watcher.into_observation(end)
+    }
+}
+
+struct Watcher<'a> {
+    limits: Limits,
     stdin: Stdin,
     stdout: Pipe,
     stderr: Pipe,
     sorter: Sorter<'a>,
-    cause: StderrScanner,
+    stderr_scanner: StderrScanner,
     alarms: Alarms,
     is_over_limit: bool,
 }
@@ -122,66 +141,14 @@ impl Sorter<'_> {
     }
 }
 
-impl<'a> Attempt<'a> {
-    /// The inner error means that the runner was dead, and that another may be tried.
-    pub async fn start(
-        slot: &mut Slot,
-        launch: Launch,
-        caller: &'a Caller<'a>,
-    ) -> Result<io::Result<Self>> {
-        let Plan { task, mask, rpc_key, .. } = caller.plan;
-        let pipes = || io::Result::Ok((io::pipe()?, Pipe::new(mask)?, Pipe::new(mask)?));
-        let ((script_stdin, stdin), (mut stdout, script_stdout), (stderr, script_stderr)) =
-            pipes().context("cannot make the task's pipes")?;
-        let has_tools = caller.plan.makes_calls();
-        let stdin = Stdin::new(stdin, task, has_tools)?;
-        if has_tools {
-            stdout.watch()?;
-        }
-        let stdio = [script_stdin.as_fd(), script_stdout.as_fd(), script_stderr.as_fd()];
-        Ok(slot.launch(launch, stdio).await.map(|()| {
-            let router =
-                Router::new(rpc_key, if has_tools { MOST_MESSAGE_BYTES } else { LONGEST_PROGRESS });
-            let sorter = Sorter { router, calls: Calls::new(caller), results: Results::new(task) };
-            let (cause, alarms) = Default::default();
-            Self { task, stdin, stdout, stderr, sorter, cause, alarms, is_over_limit: false }
-        }))
-    }
-
-    /// The task is stopped when `cancelled` ends. Its calls in flight end with it.
-    pub async fn watch(
-        mut self,
-        slot: &mut Slot,
-        cancelled: impl Future<Output = ()>,
-    ) -> Observation {
-        let mut end = self.until_end(slot, cancelled).await;
-        // The script took the failure for the end of its input, so its answer is void.
-        if let Some(error) = self.stdin.failure() {
-            end = End::NotStarted(format!("cannot read stdin: {error}"));
-        }
-        self.sorter.feed(self.stdout.read_pending(), true);
-        self.cause.feed(self.stderr.read_pending());
-        let Sorter { calls, results, .. } = self.sorter;
-        let (collected, after_exit) =
-            results.finish(matches!(&end, End::Ended(ending) if ending.drain_cut));
-        Observation {
-            end,
-            collected,
-            after_exit,
-            stderr: self.cause,
-            excerpts: [self.stdout.excerpt, self.stderr.excerpt],
-            may_await_stdin: calls.count == 0 && self.stdin.is_drained(),
-            calls: calls.count,
-            refused_calls: calls.caller.take_refusals(),
-        }
-    }
-
-    async fn until_end(&mut self, slot: &mut Slot, cancelled: impl Future<Output = ()>) -> End {
-        let (task, limits, started) = (self.task, self.task.limits(), Instant::now());
-        let mut cancelled = pin!(cancelled.fuse());
-        self.alarms.set(Alarm::WatchPipes, UNWATCHED);
-        self.alarms.set(Alarm::GiveUp, limits.timeout + limits.grace + RUNNER_PATIENCE);
-        task.idle_timeout.inspect(|idle| self.alarms.set(Alarm::Idle, idle.0));
+impl Watcher<'_> {
+    async fn until_end(&mut self, slot: &mut Slot, cancel: &CancellationToken) -> End {
+        let started = Instant::now();
+        let Limits { timeout, grace, .. } = self.limits;
+        self.alarms.set(Alarm::WatchPipes, UNWATCHED_TIME);
+        self.alarms.set(Alarm::GiveUp, timeout + grace + RUNNER_TIMEOUT);
+        self.restart_idle_clock();
+        let mut cancelled = pin!(cancel.cancelled().fuse());
         let mut timer = pin!(sleep_until(started));
         loop {
             let (due, alarm) = self.alarms.next();
@@ -201,7 +168,7 @@ impl<'a> Attempt<'a> {
                     self.on_activity(slot);
                 }
                 chunk = self.stderr.read() => {
-                    self.cause.feed(chunk);
+                    self.stderr_scanner.feed(chunk);
                     self.on_activity(slot);
                 }
                 reply = self.sorter.calls.next_reply(), if takes_replies => {
@@ -211,7 +178,7 @@ impl<'a> Attempt<'a> {
                 () = self.stdin.write_some() => {}
                 () = &mut cancelled => {
                     slot.tell(&Command::Stop(Stop::Cancelled));
-                    self.alarms.set(Alarm::GiveUp, limits.grace + RUNNER_PATIENCE);
+                    self.alarms.set(Alarm::GiveUp, grace + RUNNER_TIMEOUT);
                 }
                 () = &mut timer => if !self.on_alarm(alarm, slot) {
                     return End::Lost(started.elapsed());
@@ -228,7 +195,7 @@ impl<'a> Attempt<'a> {
 
     /// The calls of a script that does not read its replies are held back.
     fn takes_replies(&self) -> bool {
-        self.stdin.unsent_bytes() < MOST_MESSAGE_BYTES && !self.is_over_limit
+        self.stdin.unsent_bytes() < MAX_MESSAGE_BYTES && !self.is_over_limit
     }
 
     fn is_active(&self) -> bool {
@@ -237,13 +204,19 @@ impl<'a> Attempt<'a> {
             || !calls.is_full() && self.stdout.pending() + self.stderr.pending() > 0
     }
 
+    fn restart_idle_clock(&mut self) {
+        if let Some(idle_timeout) = self.limits.idle_timeout {
+            self.alarms.set(Alarm::Idle, idle_timeout);
+        }
+    }
+
     fn on_activity(&mut self, slot: &Slot) {
         if self.alarms.clear(Alarm::Idle) {
-            self.task.idle_timeout.inspect(|idle| self.alarms.set(Alarm::Idle, idle.0));
+            self.restart_idle_clock();
         }
-        let printed = self.stdout.excerpt.total() + self.stderr.excerpt.total();
-        if let Some(limit) =
-            exceeded(self.task, printed, self.sorter.calls.count).filter(|_| !self.is_over_limit)
+        let printed_bytes = self.stdout.excerpt.total() + self.stderr.excerpt.total();
+        if !self.is_over_limit
+            && let Some(limit) = self.limits.exceeded_by(printed_bytes, self.sorter.calls.count)
         {
             self.is_over_limit = true;
             slot.tell(&Command::Stop(Stop::Limit(limit)));
@@ -253,20 +226,14 @@ impl<'a> Attempt<'a> {
     /// Returns whether to go on. When this process has been suspended, every alarm is due at once,
     /// and only what waits unread shows whether the other side was silent.
     fn on_alarm(&mut self, alarm: Alarm, slot: &Slot) -> bool {
+        self.alarms.clear(alarm);
         match alarm {
-            Alarm::Idle if self.is_active() => self.on_activity(slot),
-            Alarm::GiveUp if slot.has_spoken() => self.alarms.set(alarm, RUNNER_PATIENCE),
-            _ => {
-                self.alarms.clear(alarm);
-                match alarm {
-                    Alarm::WatchPipes => {
-                        return self.stdout.watch().and(self.stderr.watch()).is_ok();
-                    }
-                    Alarm::Idle => slot.tell(&Command::Stop(Stop::Stalled)),
-                    Alarm::EndDrain => self.end_drain(slot),
-                    Alarm::GiveUp => return false,
-                }
-            }
+            Alarm::WatchPipes => return self.stdout.watch().and(self.stderr.watch()).is_ok(),
+            Alarm::Idle if self.is_active() => self.restart_idle_clock(),
+            Alarm::Idle => slot.tell(&Command::Stop(Stop::Stalled)),
+            Alarm::EndDrain => self.end_drain(slot),
+            Alarm::GiveUp if slot.has_spoken() => self.alarms.set(alarm, RUNNER_TIMEOUT),
+            Alarm::GiveUp => return false,
         }
         true
     }
@@ -275,17 +242,33 @@ impl<'a> Attempt<'a> {
         self.sorter.feed(self.stdout.read_pending(), true);
         self.sorter.results.mark_exit();
         self.alarms.clear(Alarm::Idle);
-        self.alarms.set(Alarm::EndDrain, DRAIN);
+        self.alarms.set(Alarm::EndDrain, DRAIN_TIME);
     }
 
     fn end_drain(&mut self, slot: &Slot) {
         self.sorter.results.mark_release(self.stdout.has_writers());
         slot.tell(&Command::Release);
     }
-}
 
-/// The limit, of those that the dispatcher itself enforces, that these figures pass.
-pub fn exceeded(task: &Task, printed: u64, calls: u64) -> Option<Limit> {
-    let output = (printed > task.max_output()).then_some(Limit::MaxOutput);
-    output.or((calls > task.max_calls()).then_some(Limit::MaxCalls))
+    fn into_observation(mut self, mut end: End) -> Observation {
+        // The script took the failure for the end of its input, so its answer is void.
+        if let Some(error) = self.stdin.failure() {
+            end = End::NotStarted(format!("cannot read stdin: {error}"));
+        }
+        self.sorter.feed(self.stdout.read_pending(), true);
+        self.stderr_scanner.feed(self.stderr.read_pending());
+        let Sorter { calls, results, .. } = self.sorter;
+        let drain_was_cut = matches!(&end, End::Ended(ending) if ending.drain_cut);
+        let (collected, after_exit) = results.finish(drain_was_cut);
+        Observation {
+            end,
+            collected,
+            after_exit,
+            stderr: self.stderr_scanner,
+            stdout_excerpt: self.stdout.excerpt,
+            stderr_excerpt: self.stderr.excerpt,
+            calls: calls.count,
+            may_await_stdin: calls.count == 0 && self.stdin.is_drained(),
+        }
+    }
 }

@@ -10,6 +10,7 @@ use tokio::net::unix::pipe::Receiver;
 
 use crate::core::mask::Mask;
 use crate::core::output::Excerpt;
+use crate::resources::pool::unread_bytes;
 
 const READ_BYTES: usize = 64 << 10;
 /// After this much output the pipe is enlarged to hold as much, so that its writer seldom waits.
@@ -31,10 +32,8 @@ pub struct Pipe {
 impl Pipe {
     pub fn new(mask: &Mask) -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
-        Ok((
-            Self { end: End::Unwatched(reader), chunk: Vec::new(), excerpt: Excerpt::new(mask) },
-            writer,
-        ))
+        let excerpt = Excerpt::new(mask);
+        Ok((Self { end: End::Unwatched(reader), chunk: Vec::new(), excerpt }, writer))
     }
 
     pub fn watch(&mut self) -> io::Result<()> {
@@ -61,7 +60,7 @@ impl Pipe {
         match receiver.read_buf(&mut self.chunk).await {
             Ok(0) | Err(_) => self.end = End::Closed,
             Ok(read) if (before + 1..=before + read as u64).contains(&FLOOD_BYTES) => {
-                let _ = rustix::pipe::fcntl_setpipe_size(receiver, FLOOD_BYTES as usize);
+                let _ = fcntl(receiver, FcntlArg::F_SETPIPE_SZ(FLOOD_BYTES as i32));
             }
             Ok(_) => {}
         }
@@ -79,7 +78,7 @@ impl Pipe {
 
     /// How many bytes are in the pipe.
     pub fn pending(&self) -> u64 {
-        self.end.fd().and_then(|fd| rustix::io::ioctl_fionread(fd).ok()).unwrap_or(0)
+        self.end.fd().and_then(unread_bytes).unwrap_or(0)
     }
 
     /// Reads what is in the pipe at this moment, and no more.
@@ -87,7 +86,7 @@ impl Pipe {
         self.chunk.clear();
         self.chunk.resize(self.pending() as usize, 0);
         let fd = self.end.fd().filter(|_| !self.chunk.is_empty());
-        let length = fd.and_then(|fd| rustix::io::read(fd, &mut self.chunk[..]).ok()).unwrap_or(0);
+        let length = fd.and_then(|fd| nix::unistd::read(fd, &mut self.chunk).ok()).unwrap_or(0);
         self.excerpt.feed(&self.chunk[..length]);
         &self.chunk[..length]
     }

@@ -7,11 +7,22 @@ use std::sync::mpsc;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::Sender;
 
-use crate::core::task::Task;
-use crate::core::text;
+use crate::core::json::Json;
+use crate::resources::pool::unread_bytes;
+use crate::resources::stdin;
 
 /// Every pipe holds at least this much, so writing it cannot block.
 const PIPE_BUF: usize = 4096;
+
+/// What a script gets on stdin.
+pub enum Input {
+    /// One line, and then the end.
+    Line(Json),
+    /// One line, and then the replies to its calls.
+    LineAndReplies(Json),
+    /// The dispatcher's own stdin.
+    Inherited,
+}
 
 #[derive(Default)]
 pub struct Stdin {
@@ -23,17 +34,19 @@ pub struct Stdin {
 
 impl Stdin {
     /// The start of the input is in the pipe before the script starts.
-    pub fn new(mut pipe: PipeWriter, task: &Task, stays_open: bool) -> io::Result<Self> {
-        if task.inherit_stdin {
-            return Ok(Self { failure: Some(pass_own(pipe)?), ..Self::default() });
-        }
-        let input =
-            [task.input.as_ref().map_or("{}", |input| input.as_str()).as_bytes(), b"\n"].concat();
-        let (start, rest) = input.split_at(input.len().min(PIPE_BUF));
+    pub fn new(mut pipe: PipeWriter, input: &Input) -> io::Result<Self> {
+        let (json, stays_open) = match input {
+            Input::Line(json) => (json, false),
+            Input::LineAndReplies(json) => (json, true),
+            Input::Inherited => {
+                return Ok(Self { failure: Some(pass_own(pipe)?), ..Self::default() });
+            }
+        };
+        let line = [json.as_str().as_bytes(), b"\n"].concat();
+        let (start, rest) = line.split_at(line.len().min(PIPE_BUF));
         pipe.write_all(start)?;
-        let sender = (stays_open || !rest.is_empty())
-            .then(|| Sender::from_owned_fd(pipe.into()))
-            .transpose()?;
+        let has_more = stays_open || !rest.is_empty();
+        let sender = if has_more { Some(Sender::from_owned_fd(pipe.into())?) } else { None };
         Ok(Self { sender, unsent: rest.to_vec().into(), stays_open, failure: None })
     }
 
@@ -49,7 +62,7 @@ impl Stdin {
 
     /// Whether the script has read all that it was sent, and could wait for more.
     pub fn is_drained(&self) -> bool {
-        self.sender.as_ref().is_some_and(|pipe| rustix::io::ioctl_fionread(pipe) == Ok(0))
+        self.sender.as_ref().is_some_and(|pipe| unread_bytes(pipe) == Some(0))
     }
 
     /// Writes some of what is unsent, and never returns while there is none. It is safe to cancel.
@@ -60,9 +73,14 @@ impl Stdin {
         };
         match sender.write(self.unsent.as_slices().0).await {
             Ok(written) => drop(self.unsent.drain(..written)),
-            Err(_) => (self.unsent, self.stays_open) = (VecDeque::new(), false),
+            Err(_) => {
+                self.unsent = VecDeque::new();
+                self.stays_open = false;
+            }
         }
-        self.sender.take_if(|_| self.unsent.is_empty() && !self.stays_open);
+        if self.unsent.is_empty() && !self.stays_open {
+            self.sender = None;
+        }
     }
 
     /// Why our own stdin could not be passed on.
@@ -76,7 +94,7 @@ impl Stdin {
 fn pass_own(mut to: PipeWriter) -> io::Result<mpsc::Receiver<io::Error>> {
     let (failed, failure) = mpsc::channel();
     std::thread::Builder::new().spawn(move || {
-        let mut from = io::BufReader::with_capacity(64 << 10, text::Stdin);
+        let mut from = io::BufReader::with_capacity(64 << 10, stdin::Stdin);
         match io::copy(&mut from, &mut to) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => drop(failed.send(error)),
             _ => {}

@@ -1,27 +1,35 @@
-//! The work of one parent agent, whichever protocol it speaks. Its tasks can only narrow the
-//! grants that the session was started with.
+//! The work of one client of `serve` or `mcp`. Its tasks can only narrow the grants that the session
+//! was started with, and it can see only its own share of the stored jobs and logs.
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures_util::stream;
+use subagent_runner::lock;
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::batches::batch::Batch;
-use crate::batches::source::{Defaults, Ids, Item, id_of};
+use super::batch::Batch;
+use super::item::{BatchTask, Item, id_of, tasks_at_once};
+use super::job::Job;
+use super::source::{Defaults, Ids};
+use crate::core::narrowing::ServerDefaults;
 use crate::core::outcome::{Health, Outcome};
-use crate::core::task::{Read, Task};
+use crate::core::task::{Bytes, Language, Read, Task};
+use crate::core::tools::{Route, check_name};
+use crate::core::view::View;
 use crate::engine::dispatcher::Dispatcher;
-use crate::features::tools::Host;
-use crate::front::report::View;
-use crate::resources::plan::{Parent, Route};
-use crate::resources::store::Job;
-use subagent_runner::lock;
-use tokio_util::sync::CancellationToken;
+use crate::features::context::Parent;
+use crate::features::parent_agent::ParentAgent;
+use crate::resources::plan::GrantSummary;
+use crate::resources::store::{Scope, State};
+
+/// The default `max_result` for a model, since a result goes straight into its context.
+const MAX_RESULT_FOR_MODEL: Bytes = Bytes(16 << 10);
 
 /// How a parent agent is served.
 pub struct Service {
@@ -35,40 +43,69 @@ pub struct Service {
     pub cancel: CancellationToken,
 }
 
-pub(crate) struct Session {
-    pub dispatcher: Dispatcher,
-    pub parent: Arc<Parent>,
+/// Who is at the other end.
+pub enum Client {
+    /// A program, which can have tools of its own. It sees the jobs of the current directory.
+    Program(Arc<ParentAgent>),
+    /// A model, over MCP. It sees only the jobs and logs of other such sessions in its workspace.
+    Model,
+}
+
+pub struct Session {
+    dispatcher: Dispatcher,
+    parent: Arc<Parent>,
+    scope: Scope,
+    jobs: Option<NonZeroUsize>,
+    ids: Mutex<Ids>,
+    unfinished: Mutex<HashMap<String, Unfinished>>,
+    pub grants: GrantSummary,
     pub cancel: CancellationToken,
     /// All that must end before the session does.
     pub work: TaskTracker,
-    ids: Mutex<Ids>,
-    /// For each id that is in use, what cancels its tasks and how many there are.
-    unfinished: Mutex<HashMap<String, (CancellationToken, usize)>>,
-    jobs: Option<NonZeroUsize>,
+}
+
+/// The tasks that have one id, and have not ended.
+#[derive(Default)]
+struct Unfinished {
+    count: usize,
+    cancel: CancellationToken,
 }
 
 impl Session {
-    /// `weakest` holds the front end's own defaults.
-    pub fn new(
+    pub async fn new(
         service: Service,
         dispatcher: Dispatcher,
-        host: Option<Arc<Host>>,
-        weakest: &Task,
+        client: Client,
     ) -> Result<Arc<Self>> {
         let Service { defaults, max_timeout, jobs, cancel } = service;
-        let mut root = defaults.apply(Task::default()).over(weakest);
-        root.read.get_or_insert(Read::Workspace);
+        let mut flags = defaults.apply(Task::default());
+        flags.read.get_or_insert(Read::Workspace);
+        if let Client::Model = client {
+            flags.max_result.get_or_insert(MAX_RESULT_FOR_MODEL);
+        }
+        let server_defaults = ServerDefaults::of(&flags);
+        // What a task with only these flags would have is the most that any task can have.
+        let (code, language) = (Some(String::new()), Some(Language::Sh));
+        let plan =
+            dispatcher.plan(Task { code, language, script: None, goal: None, ..flags }).await?;
+
+        let (scope, agent) = match client {
+            Client::Program(agent) => (Scope::Directory(std::env::current_dir()?), Some(agent)),
+            Client::Model => (Scope::Fenced(plan.cwd.clone()), None),
+        };
+        let at_once = tasks_at_once(jobs);
         let parent =
-            dispatcher.as_parent(root, host, max_timeout, crate::batches::batch::at_once(jobs))?;
-        let (work, ids, unfinished) = Default::default();
+            Parent::of_server(&plan, server_defaults, max_timeout, at_once, scope.clone(), agent);
         Ok(Arc::new(Self {
             dispatcher,
             parent: Arc::new(parent),
-            cancel,
-            work,
-            ids,
-            unfinished,
+            scope,
             jobs,
+            ids: Mutex::default(),
+            unfinished: Mutex::default(),
+            grants: plan.grant_summary(),
+            cancel,
+            work: TaskTracker::new(),
         }))
     }
 
@@ -79,36 +116,57 @@ impl Session {
         self.work.wait().await;
     }
 
-    /// The task that `json` describes. From here on it can be cancelled by its id.
-    pub fn admit(&self, json: &str) -> Item {
-        let item = self.parent.child(json, Route::Served).map(|task| lock(&self.ids).assign(task));
+    pub fn has_model(&self) -> bool {
+        self.parent.has_model()
+    }
+
+    /// The jobs and logs that this client may see.
+    pub async fn state(&self) -> Result<State> {
+        self.dispatcher.state(&self.scope).await
+    }
+
+    /// Checks the name of a tool that the client wants to register.
+    pub fn check_new_tool(&self, name: &str) -> Result<()> {
+        check_name(name)?;
+        ensure!(!self.dispatcher.has_named_tool(name), "the tool `{name}` is defined already");
+        Ok(())
+    }
+
+    /// The task that `json` asks for. From now on it can be cancelled by its id.
+    pub fn accept(&self, json: &str) -> Item {
+        let mut item = self.parent.child(json, Route::Served).map(|(task, context)| {
+            lock(&self.ids).assign(BatchTask { context, ..BatchTask::from(task) })
+        });
         let mut unfinished = lock(&self.unfinished);
-        let (cancel, users) = unfinished.entry(id_of(&item)).or_default();
-        *users += 1;
-        item.map(|task| Task { cancel: Some(cancel.clone()), ..task })
+        let with_its_id = unfinished.entry(id_of(&item)).or_default();
+        with_its_id.count += 1;
+        if let Ok(one) = &mut item {
+            one.context.cancel = with_its_id.cancel.clone();
+        }
+        item
     }
 
     fn release(&self, id: &str) {
         let mut unfinished = lock(&self.unfinished);
         match unfinished.get_mut(id) {
-            Some((_, users @ 2..)) => *users -= 1,
+            Some(Unfinished { count: count @ 2.., .. }) => *count -= 1,
             _ => drop(unfinished.remove(id)),
         }
     }
 
     /// Returns whether any task had the id.
     pub fn cancel_task(&self, id: &str) -> bool {
+        let mut unfinished = lock(&self.unfinished);
+        let Some(with_that_id) = unfinished.get_mut(id) else { return false };
         // A task that takes the id from now on gets a token that has not fired.
-        lock(&self.unfinished)
-            .get_mut(id)
-            .map(|(cancel, _)| std::mem::take(cancel).cancel())
-            .is_some()
+        std::mem::take(&mut with_that_id.cancel).cancel();
+        true
     }
 
     pub async fn run(&self, item: Item, cancel: &CancellationToken) -> Outcome {
         let outcome = match item {
-            Ok(task) => self.dispatcher.run_until(task, cancel).await,
-            Err(refused) => *refused,
+            Ok(one) => one.run(&self.dispatcher, cancel).await,
+            Err(rejection) => self.dispatcher.reject(rejection),
         };
         self.release(&outcome.id);
         outcome
@@ -120,12 +178,12 @@ impl Session {
         cancel: CancellationToken,
     ) -> Result<Vec<Outcome>> {
         let mut outcomes = Vec::new();
-        self.batch(items, Batch { cancel, ..Batch::default() }, |outcome| outcomes.push(outcome))
-            .await?;
+        let batch = Batch { cancel, ..Batch::default() };
+        self.run_batch(items, batch, |outcome| outcomes.push(outcome)).await?;
         Ok(outcomes)
     }
 
-    async fn batch(
+    async fn run_batch(
         self: &Arc<Self>,
         items: Vec<Item>,
         batch: Batch,
@@ -135,36 +193,42 @@ impl Session {
         let on_end = Arc::new(move |outcome: &Outcome| session.release(&outcome.id));
         let batch = Batch { jobs: self.jobs, on_end, ..batch };
         let (sender, mut outcomes) = mpsc::channel(16);
+        let running = batch.run(self.dispatcher.clone(), stream::iter(items), sender);
         let collecting = async {
             while let Some(outcome) = outcomes.recv().await {
                 take(outcome);
             }
         };
-        tokio::join!(batch.run(self.dispatcher.clone(), stream::iter(items), sender), collecting).0
+        let (result, ()) = tokio::join!(running, collecting);
+        result
     }
 
     /// Returns the job's name.
     pub async fn start_job(self: Arc<Self>, mut items: Vec<Item>) -> Result<String> {
-        items
-            .iter_mut()
-            .flatten()
-            .flat_map(|task| &mut task.origin)
-            .for_each(|origin| origin.is_background = true);
+        for origin in items.iter_mut().flatten().flat_map(|one| &mut one.context.origin) {
+            origin.is_background = true;
+        }
         let cancel = self.cancel.child_token();
         let creating = async {
-            Job::create(self.dispatcher.state().await?, &items, &View::default(), cancel.clone())
-                .await
+            Job::create(&self.state().await?, &items, &View::default(), cancel.clone()).await
         };
-        let job = Arc::new(creating.await.inspect_err(|_| {
-            items.iter().for_each(|item| self.release(&id_of(item)));
-        })?);
+        let job = match creating.await {
+            Ok(job) => Arc::new(job),
+            Err(why) => {
+                for item in &items {
+                    self.release(&id_of(item));
+                }
+                return Err(why);
+            }
+        };
         let name = job.name().to_owned();
         self.work.clone().spawn(async move {
             let batch = Batch { cancel, job: Some(Arc::clone(&job)), ..Batch::default() };
             let mut worst = Health::Healthy;
-            if self.batch(items, batch, |outcome| worst = worst.max(outcome.health())).await.is_ok()
-            {
-                // Unrecorded, the job reads as unknown, and its outcomes are still there.
+            let running =
+                self.run_batch(items, batch, |outcome| worst = worst.max(outcome.health()));
+            if running.await.is_ok() {
+                // If this fails, the job reads as unknown, and its outcomes are still there.
                 let _ = job.finish(worst.exit_code(), None).await;
             }
         });
@@ -173,7 +237,7 @@ impl Session {
 
     /// The outcomes of a job, once it has ended.
     pub async fn wait(&self, job: &str) -> Result<Vec<Outcome>> {
-        let state = self.dispatcher.state().await?;
+        let state = self.state().await?;
         let job = self.cancel.run_until_cancelled(state.wait(job)).await.context("cancelled")??;
         let mut outcomes = Vec::new();
         state.outcomes(&job, |outcome, _| outcomes.push(outcome)).await?;

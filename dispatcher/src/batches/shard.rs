@@ -1,29 +1,21 @@
 //! Splitting a batch into shares, and telling afterwards whether all of them came back.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fmt;
 use std::hash::{BuildHasher, RandomState};
-use std::str::FromStr;
+use std::path::Path;
 
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::batches::source::{Item, host_of, id_of};
+use super::item::{Item, host_of, id_of};
+use crate::core::finish::{Failure, OutputOptions};
 use crate::core::json::Json;
-use crate::core::outcome::full_name;
-use crate::core::outcome::{Outcome, Status};
+use crate::core::outcome::{Outcome, Status, full_name};
+pub use crate::core::shard::Shard;
 
-const MOST_SHARES: u32 = 1_000_000;
 /// Beyond this many, missing shares are counted and not named.
-const MOST_NAMED: usize = 100;
-
-/// Share `index` of `count`, written `I/N` with I from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
-pub struct Shard {
-    count: u32,
-    index: u32,
-}
+const MAX_NAMED: usize = 100;
 
 /// The line that opens a share's output.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -39,90 +31,56 @@ pub struct Heading {
 }
 
 impl Shard {
-    /// The name of a lock that each share holds for itself.
-    pub fn qualify(name: &str, shard: Option<Self>) -> String {
-        shard.map_or(name.to_owned(), |shard| format!("{name} {shard}"))
-    }
-
     /// This share of a batch: every Nth task, from the Ith.
-    pub fn take(self, items: Vec<Item>) -> anyhow::Result<(Heading, Vec<Item>)> {
-        let (total, mut names, mut digest) = (items.len(), HashSet::new(), Sha256::new());
-        for item in &items {
-            let name = full_name(host_of(item).as_deref(), &id_of(item));
-            // Directories are left out, since they may differ from node to node.
-            let work = item.as_ref().ok().map(|task| {
-                (
-                    task.script.as_deref().and_then(std::path::Path::file_name),
-                    &task.args,
-                    &task.env,
-                    &task.code,
-                    &task.goal,
-                    &task.input,
-                )
-            });
-            digest.update(Json::of(&(&name, work)).as_str());
-            anyhow::ensure!(
-                !names.contains(&name),
-                "the id `{name}` is repeated, so shares could not be counted"
-            );
-            names.insert(name);
-        }
-        let batch = digest.finalize().first_chunk().map_or(0, |bytes| u32::from_be_bytes(*bytes));
+    pub fn take(self, items: Vec<Item>) -> Result<(Heading, Vec<Item>)> {
+        let total = items.len();
+        let batch = digest_of(&items)?;
         let share: Vec<Item> =
             items.into_iter().skip(self.index as usize - 1).step_by(self.count as usize).collect();
         Ok((Heading { shard: self, tasks: share.len(), total, batch }, share))
     }
 }
 
-impl FromStr for Shard {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let numbers = text
-            .split_once('/')
-            .and_then(|(i, n)| i.trim().parse().ok().zip(n.trim().parse().ok()));
-        match numbers {
-            Some((index @ 1.., count @ ..=MOST_SHARES)) if index <= count => {
-                Ok(Self { index, count })
-            }
-            _ => Err(format!("give I/N, with I from 1 to N, and N at most {MOST_SHARES}")),
-        }
+fn digest_of(items: &[Item]) -> Result<u32> {
+    let mut names = HashSet::new();
+    let mut digest = Sha256::new();
+    for item in items {
+        let name = full_name(host_of(item).as_deref(), &id_of(item));
+        let work = item.as_ref().ok().map(|one| &one.task).map(|task| {
+            // Directories are left out, since they may differ from node to node.
+            let script = task.script.as_deref().and_then(Path::file_name);
+            (script, &task.args, &task.env, &task.code, &task.goal, &task.input)
+        });
+        digest.update(Json::of(&(&name, work)).as_str());
+        ensure!(
+            !names.contains(&name),
+            "the id `{name}` is repeated, so shares could not be counted"
+        );
+        names.insert(name);
     }
-}
-
-impl fmt::Display for Shard {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}/{}", self.index, self.count)
-    }
-}
-
-impl From<Shard> for String {
-    fn from(shard: Shard) -> Self {
-        shard.to_string()
-    }
-}
-
-impl TryFrom<String> for Shard {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
+    Ok(digest.finalize().first_chunk().map_or(0, |bytes| u32::from_be_bytes(*bytes)))
 }
 
 /// The shares that a report has seen.
 #[derive(Default)]
-pub struct Roll {
-    /// Each one's heading, and its tasks. One that ran twice counts once.
-    shares: BTreeMap<Shard, (Option<Heading>, HashSet<u64>)>,
+pub struct SeenShares {
+    shares: BTreeMap<Shard, Share>,
+    /// What each heading says of its whole batch. There must be only one.
     batches: HashSet<(u32, usize, u32)>,
     hasher: RandomState,
 }
 
-impl Roll {
+#[derive(Default)]
+struct Share {
+    heading: Option<Heading>,
+    /// A hash of each task's host and id, so that a share which ran twice counts once.
+    tasks: HashSet<u64>,
+}
+
+impl SeenShares {
     /// Takes in the line that opens a share.
     pub fn open(&mut self, heading: Heading) {
-        self.shares.entry(heading.shard).or_default().0 = Some(heading);
+        self.shares.entry(heading.shard).or_default().heading = Some(heading);
         self.batches.insert((heading.shard.count, heading.total, heading.batch));
     }
 
@@ -130,32 +88,76 @@ impl Roll {
     pub fn count(&mut self, outcome: &mut Outcome) {
         if let Some(shard) = outcome.shard.take() {
             let task = self.hasher.hash_one((&outcome.host, &outcome.id));
-            self.shares.entry(shard).or_default().1.insert(task);
+            self.shares.entry(shard).or_default().tasks.insert(task);
         }
     }
 
     /// An `unknown` outcome for each share that is missing or short.
     pub fn absences(&self) -> Vec<Outcome> {
-        let unknown = |id: &str, why: &str| Outcome::because(id, Status::Unknown, why);
+        let unknown = |id: &str, why: &str| {
+            Failure::new(Status::Unknown, why).into_outcome(id, OutputOptions::default())
+        };
         let count = self.shares.keys().map(|shard| shard.count).max().unwrap_or(0);
         if self.batches.len() > 1 || self.shares.keys().any(|shard| shard.count != count) {
             return vec![unknown("shards", "the shares are of different batches")];
         }
-        let mut absences = (1..=count).map(|index| Shard { count, index }).filter_map(|shard| {
-            let why = match self.shares.get(&shard) {
-                None => "this share is missing".to_owned(),
-                Some((None, _)) => "this share's first line is missing".to_owned(),
-                Some((Some(heading), seen)) if seen.len() < heading.tasks => {
-                    format!("this share has {} of its {} outcomes", seen.len(), heading.tasks)
-                }
-                Some(_) => return None,
-            };
-            Some(unknown(&format!("shard {shard}"), &why))
-        });
-        let mut named: Vec<Outcome> = absences.by_ref().take(MOST_NAMED).collect();
+        let shards = (1..=count).map(|index| Shard { count, index });
+        let mut absences = shards
+            .filter_map(|shard| Some(unknown(&format!("shard {shard}"), &self.fault_of(shard)?)));
+        let mut named: Vec<Outcome> = absences.by_ref().take(MAX_NAMED).collect();
         if let more @ 1.. = absences.count() {
             named.push(unknown("shards", &format!("{more} more shares are missing or short")));
         }
         named
+    }
+
+    fn fault_of(&self, shard: Shard) -> Option<String> {
+        match self.shares.get(&shard) {
+            None => Some("this share is missing".into()),
+            Some(Share { heading: None, .. }) => Some("this share's first line is missing".into()),
+            Some(Share { heading: Some(heading), tasks }) if tasks.len() < heading.tasks => {
+                Some(format!("this share has {} of its {} outcomes", tasks.len(), heading.tasks))
+            }
+            Some(_) => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::core::task::Task;
+
+    fn share(shard: &str, ids: &str) -> (Heading, Vec<Item>) {
+        let item = |id: char| Ok(Task { id: Some(id.into()), ..Task::default() }.into());
+        shard.parse::<Shard>().unwrap().take(ids.chars().map(item).collect()).unwrap()
+    }
+
+    /// The absences after each share of a batch of these ids has given this many outcomes.
+    fn absences(reported: &[(&str, &str, usize)]) -> Vec<String> {
+        let mut seen = SeenShares::default();
+        for &(shard, ids, outcomes) in reported {
+            let (heading, items) = share(shard, ids);
+            seen.open(heading);
+            for item in &items[..outcomes] {
+                let shard = Some(heading.shard);
+                seen.count(&mut Outcome { shard, ..Outcome::new(&id_of(item), Status::Ok) });
+            }
+        }
+        seen.absences().into_iter().map(|outcome| outcome.id).collect()
+    }
+
+    #[test]
+    fn a_share_has_every_nth_task() {
+        let ids = |shard| share(shard, "abcde").1.iter().map(id_of).collect::<String>();
+        assert_eq!([ids("1/2"), ids("2/2"), ids("6/6")], ["ace", "bd", ""]);
+    }
+
+    #[test]
+    fn a_missing_short_or_foreign_share_is_noticed() {
+        assert!(absences(&[("1/2", "abc", 2), ("2/2", "abc", 1)]).is_empty());
+        assert_eq!(absences(&[("1/2", "abc", 2), ("1/2", "abc", 2)]), ["shard 2/2"]);
+        assert_eq!(absences(&[("1/2", "abc", 1), ("2/2", "abc", 1)]), ["shard 1/2"]);
+        assert_eq!(absences(&[("1/2", "abc", 2), ("2/2", "abd", 1)]), ["shards"]);
     }
 }

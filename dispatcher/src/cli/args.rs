@@ -271,13 +271,7 @@ impl Run {
         ];
         let (code, language) =
             inline.into_iter().find_map(|(code, language)| Some((code.clone()?, language))).unzip();
-        let task = Task {
-            id: self.id.clone(),
-            code,
-            language,
-            inherit_stdin: self.stdin,
-            ..Task::default()
-        };
+        let task = Task { id: self.id.clone(), code, language, ..Task::default() };
         match self.words.split_first().filter(|_| task.code.is_none()) {
             Some((script, args)) => {
                 defaults.script(script.as_ref(), Task { args: args.to_vec(), ..task })

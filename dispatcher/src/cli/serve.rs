@@ -1,7 +1,7 @@
 //! `dispatcher serve` and `dispatcher mcp`, on stdin and stdout.
 
-use anyhow::{Context, Result};
-use subagent_dispatcher::{Dispatcher, Service, Site, Task, mcp, serve, text};
+use anyhow::Result;
+use subagent_dispatcher::{Dispatcher, Service, Site, mcp, serve, text};
 use tokio::sync::mpsc;
 
 use super::args::Serve;
@@ -18,13 +18,8 @@ pub enum Protocol {
 
 pub fn serve(args: &Serve, protocol: Protocol) -> Result<u8> {
     let defaults = args.setup.defaults(Site::Here)?;
-    let mut config = args.setup.config(&defaults)?;
-    if protocol == Protocol::Mcp {
-        let cwd = defaults.apply(Task::default()).cwd.unwrap_or_else(|| ".".into());
-        config.workspace =
-            Some(cwd.canonicalize().with_context(|| format!("`cwd`: {}", cwd.display()))?);
-    }
-    let (dispatcher, runtime) = (Dispatcher::new(config)?, super::runtime()?);
+    let dispatcher = Dispatcher::new(args.setup.config(&defaults)?)?;
+    let runtime = super::runtime()?;
     let interrupt = runtime.block_on(async { Interrupt::listen(true) })?;
     let cancel = interrupt.cancel.child_token();
     let service = Service {

@@ -2,8 +2,9 @@
 
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
-use std::path::{PathBuf, absolute};
+use std::path::PathBuf;
 
+use anyhow::anyhow;
 use clap::Args;
 use subagent_dispatcher::source::Defaults;
 use subagent_dispatcher::{Config, McpConfig, Site, Span, Task};
@@ -42,33 +43,20 @@ pub struct Setup {
 impl Setup {
     pub fn config(&self, defaults: &Defaults) -> anyhow::Result<Config> {
         let mut config = super::config();
-        (config.error_chars, config.stats, config.keep_logs) =
-            (self.error_chars, self.stats, self.keep_logs);
+        config.error_chars = self.error_chars;
+        config.stats = self.stats;
+        config.keep_logs = self.keep_logs;
         config.max_agents = self.max_agents.get();
-        (config.tools, config.max_depth) = (defaults.tools(&self.tool)?, self.max_depth.into());
-        if let Some(time) =
-            std::env::var("DISPATCHER_KEEP_WARM").ok().filter(|time| !time.is_empty())
-        {
-            config.keep_warm = time
-                .parse::<Span>()
-                .map_err(|why| anyhow::anyhow!("DISPATCHER_KEEP_WARM: {why}"))?
-                .0;
-        }
-        // A tool's secret may be written in the configuration itself.
-        let secrets: Vec<&String> = config.tools.values().flat_map(|tool| &tool.secret).collect();
-        if let Some(file) = self.config.as_ref().filter(|_| !secrets.is_empty()) {
-            let is_written =
-                secrets.iter().any(|entry| entry.contains('=') && !entry.contains("=@"));
-            config.private_files.push(absolute(file)?);
-            config.guarded_files.extend(is_written.then(|| absolute(file)).transpose()?);
-        }
+        config.max_depth = self.max_depth.into();
+        config.tools = defaults.tools(&self.tool)?;
         if let Some(file) = &self.mcp_config {
             config.mcp = McpConfig::read(file)?;
-            config.guarded_files.push(absolute(file)?);
-            // Hiding a file in a project would make `grep -r` and `git diff` there `denied`.
-            config
-                .private_files
-                .extend(config.mcp.may_hold_secrets.then(|| absolute(file)).transpose()?);
+        }
+        if let Ok(time) = std::env::var("DISPATCHER_KEEP_WARM")
+            && !time.is_empty()
+        {
+            let time: Span = time.parse().map_err(|why| anyhow!("DISPATCHER_KEEP_WARM: {why}"))?;
+            config.keep_warm = time.0;
         }
         Ok(config)
     }

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use subagent_dispatcher::report::{Line, Report, View, read_lines};
-use subagent_dispatcher::shard::Roll;
+use subagent_dispatcher::shard::SeenShares;
 use subagent_dispatcher::state::State;
 
 use super::args::{Output, Part};
@@ -21,13 +21,13 @@ pub fn report(mut files: Vec<PathBuf>, output: &Output) -> Result<u8> {
         file.metadata().with_context(|| format!("cannot read {}", file.display()))?;
     }
     let mut report = Report::new(&output.view, format_for_many(), &output.files)?;
-    let mut roll = Roll::default();
+    let mut shares = SeenShares::default();
     for file in &files {
         for line in read_lines(file)? {
             match line {
-                Line::Heading(heading) => roll.open(heading),
+                Line::Heading(heading) => shares.open(heading),
                 Line::Outcome(mut outcome, at) => {
-                    roll.count(&mut outcome);
+                    shares.count(&mut outcome);
                     report.add(*outcome, at);
                 }
             }
@@ -40,7 +40,9 @@ pub fn report(mut files: Vec<PathBuf>, output: &Output) -> Result<u8> {
             }
         }
     }
-    roll.absences().into_iter().for_each(|absence| report.add(absence, SystemTime::now()));
+    for absence in shares.absences() {
+        report.add(absence, SystemTime::now());
+    }
     Ok(conclude(report.finish().context("there are no outcomes to report")?))
 }
 
@@ -68,7 +70,9 @@ pub async fn wait(job: &str, output: &Output) -> Result<u8> {
     if ending.1.is_none() {
         state.mark_job_fetched(&job).await;
     }
-    job.error.as_deref().inspect(|error| super::complain(error));
+    if let Some(error) = &job.error {
+        super::complain(error);
+    }
     // The job's own code says more only if it was interrupted, or could not write a file.
     let own = job.exit_code.filter(|&code| code > 2);
     let printed = conclude(ending);

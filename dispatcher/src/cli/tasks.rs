@@ -10,7 +10,7 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use subagent_dispatcher::remote::Hosts;
 use subagent_dispatcher::report::{Format, Report};
 use subagent_dispatcher::shard::Shard;
-use subagent_dispatcher::source::{Defaults, Item, Sources};
+use subagent_dispatcher::source::{BatchTask, Defaults, Item, Sources};
 use subagent_dispatcher::state::{Job, Lock, Resume, State};
 use subagent_dispatcher::{Batch, CancellationToken, Dispatcher, Health, Site, Task, text};
 use tokio::runtime::Runtime;
@@ -45,7 +45,9 @@ struct Work<'a> {
 
 pub fn run(args: &args::Run) -> Result<u8> {
     let defaults = args.common.setup.defaults(args.machines.site())?;
-    execute_one(args.task(&defaults), defaults, &args.common, args.machines.hosts()?)
+    let mut one = BatchTask::from(args.task(&defaults));
+    one.context.inherit_stdin = args.stdin;
+    execute_one(one, defaults, &args.common, args.machines.hosts()?)
 }
 
 pub fn agent(args: &args::Agent) -> Result<u8> {
@@ -53,11 +55,11 @@ pub fn agent(args: &args::Agent) -> Result<u8> {
     let goal =
         if args.goal == "-" { text::read_all(text::Stdin, "stdin")? } else { args.goal.clone() };
     let task = defaults.apply(Task { id: args.id.clone(), goal: Some(goal), ..Task::default() });
-    execute_one(task, defaults, &args.common, None)
+    execute_one(task.into(), defaults, &args.common, None)
 }
 
 fn execute_one(
-    task: Task,
+    one: BatchTask,
     defaults: Defaults,
     options: &Common,
     hosts: Option<Hosts>,
@@ -66,8 +68,8 @@ fn execute_one(
         defaults,
         options,
         batch: Batch { jobs: Some(NonZeroUsize::MIN), ..Batch::default() },
-        reads_stdin: task.inherit_stdin,
-        tasks: Box::new(|_| stream::iter([Ok(task)]).boxed()),
+        reads_stdin: one.context.inherit_stdin,
+        tasks: Box::new(|_| stream::iter([Ok(one)]).boxed()),
         count: Some(1),
         resume: None,
         hosts,
@@ -79,7 +81,9 @@ fn execute_one(
 pub fn batch(args: &args::Batch) -> Result<u8> {
     let defaults = args.common.setup.defaults(args.machines.site())?.with_args(args.args.clone());
     let mut sources = Sources::open(&args.sources, defaults.clone())?;
-    args.each.iter().try_for_each(|file| sources.each(file))?;
+    if let Some(file) = &args.each {
+        sources.each(file)?;
+    }
     sources.only(&args.only);
     let args::Batch { jobs, unordered, fail_fast, deadline, .. } = *args;
     execute(Work {
@@ -109,18 +113,19 @@ fn execute(work: Work<'_>) -> Result<u8> {
         let tasks = (work.tasks)(CancellationToken::new());
         return super::runtime()?.block_on(describe(&Dispatcher::new(config)?, tasks, work.shard));
     }
-    let _lock = options
-        .lock
-        .as_ref()
-        .map(|name| Lock::take(&state_directory()?, &Shard::qualify(name, work.shard)))
-        .transpose()?;
-    let launch =
-        match options.background.then(|| background::split(work.reads_stdin)).transpose()? {
-            Some(Side::Caller(exit_code)) => return Ok(exit_code),
-            Some(Side::Job(launch)) => Some(launch),
-            None => None,
-        };
-    let (dispatcher, runtime) = (Dispatcher::new(config)?, super::runtime()?);
+    let _lock = match &options.lock {
+        Some(name) => Some(Lock::take(&state_directory()?, &Shard::qualify(name, work.shard))?),
+        None => None,
+    };
+    let mut launch = None;
+    if options.background {
+        match background::split(work.reads_stdin)? {
+            Side::Caller(exit_code) => return Ok(exit_code),
+            Side::Job(of_job) => launch = Some(of_job),
+        }
+    }
+    let dispatcher = Dispatcher::new(config)?;
+    let runtime = super::runtime()?;
     let exit_code = supervise(work, dispatcher, launch, &runtime);
     // A thread may be stuck on a dead network mount.
     runtime.shutdown_background();
@@ -222,10 +227,12 @@ async fn describe(dispatcher: &Dispatcher, mut tasks: Tasks, shard: Option<Shard
     }
     let mut worst = None;
     while let Some(item) = tasks.next().await {
-        let described = item.and_then(|task| dispatcher.describe(task));
-        worst =
-            worst.max(Some(described.as_ref().map_or_else(|o| o.health(), |_| Health::Healthy)));
-        described.map_or_else(|outcome| print_line(&outcome), |plan| print_line(&plan))?;
+        let item = item.map_err(|rejection| Box::new(dispatcher.reject(rejection)));
+        let health = match item.and_then(|one| dispatcher.describe(one.task)) {
+            Ok(plan) => print_line(&plan).map(|()| Health::Healthy)?,
+            Err(outcome) => print_line(&outcome).map(|()| outcome.health())?,
+        };
+        worst = worst.max(Some(health));
     }
     Ok(worst.context(NO_TASKS)?.exit_code())
 }

@@ -3,14 +3,12 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-
-use crate::core::json::{self, Json};
-use crate::core::text;
-use crate::features::agent::{Evidence, Usage};
 use subagent_runner::protocol::Limit;
 
-/// The default length of [`Outcome::error`], in characters.
-pub(crate) const ERROR_CHARS: usize = 200;
+use crate::core::budget::Usage;
+use crate::core::evidence::Evidence;
+use crate::core::json::{self, Json};
+use crate::core::shard::Shard;
 
 /// What became of one task. As JSON, absent fields are left out.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,7 +21,7 @@ pub struct Outcome {
     pub host: Option<String>,
     /// The share of a batch that it belongs to.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub shard: Option<crate::batches::shard::Shard>,
+    pub shard: Option<Shard>,
     /// How it ended.
     pub status: Status,
     /// Present exactly when the status is [`Status::Ok`].
@@ -126,6 +124,9 @@ pub struct Stats {
     pub stderr_bytes: u64,
     /// Tool calls made.
     pub calls: u64,
+    /// Whether it ran in a fork of a warm Python.
+    #[serde(default)]
+    pub warm: bool,
 }
 
 /// A verdict in the terms of monitoring plugins, ordered from best to worst.
@@ -200,16 +201,6 @@ impl Outcome {
         }
     }
 
-    /// An outcome of which there is nothing to say but its cause.
-    pub(crate) fn because(id: &str, status: Status, cause: impl fmt::Display) -> Self {
-        let error = Some(text::one_line(&format!("{cause:#}"), ERROR_CHARS));
-        Self { error, ..Self::new(id, status) }
-    }
-
-    pub(crate) fn cancelled_before_start(id: &str) -> Self {
-        Self::because(id, Status::Cancelled, "cancelled before it started")
-    }
-
     /// What a monitoring system should make of it.
     pub fn health(&self) -> Health {
         match (self.status, &self.result) {
@@ -237,4 +228,35 @@ impl fmt::Display for Status {
 /// What tells a task from the same one on another host.
 pub(crate) fn full_name(host: Option<&str>, id: &str) -> String {
     host.map_or_else(|| id.to_owned(), |host| format!("{host}: {id}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_result_says_how_healthy_it_is() {
+        for (result, health) in [
+            ("[]", Ok(Health::Healthy)),
+            (r#"{"inner":{"healthy":false}}"#, Ok(Health::Healthy)),
+            (r#"{"healthy":true,"severity":"warning"}"#, Ok(Health::Healthy)),
+            (r#"{"healthy":false}"#, Ok(Health::Critical)),
+            (r#"{"healthy":false,"severity":"WARNING"}"#, Ok(Health::Warning)),
+            (r#"{"healthy":false,"severity":"unknown"}"#, Ok(Health::Unknown)),
+            (r#"{"healthy":"false"}"#, Err(())),
+            (r#"{"healthy":false,"healthy":true}"#, Err(())),
+        ] {
+            let found = Health::of_result(&result.parse().unwrap()).map_err(drop);
+            assert_eq!(found, health, "{result}");
+        }
+    }
+
+    #[test]
+    fn only_a_fault_of_the_script_is_critical() {
+        let exit_code = |status| Outcome::new("", status).health().exit_code();
+        let critical = [Status::Failed, Status::Timeout, Status::Stalled, Status::Limit];
+        let unknown = [Status::Denied, Status::BadResult, Status::NotStarted, Status::Cancelled];
+        assert_eq!(critical.map(exit_code), [2; 4]);
+        assert_eq!(unknown.map(exit_code), [3; 4]);
+    }
 }

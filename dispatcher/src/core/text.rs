@@ -3,18 +3,14 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufRead, Read};
-use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use nix::errno::Errno;
 use nix::fcntl::OFlag;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use tokio::sync::mpsc;
 
 /// The most bytes in a manifest, an input file or one streamed task.
-pub const MOST_INPUT_BYTES: u64 = 64 << 20;
+pub const MAX_INPUT_BYTES: u64 = 64 << 20;
 
 pub(crate) const BOM: &str = "\u{feff}";
 
@@ -35,40 +31,6 @@ pub(crate) fn read_regular(path: &Path) -> Option<String> {
     file.metadata().ok().filter(|metadata| metadata.is_file()).and_then(|_| read_all(file, "").ok())
 }
 
-/// This process's stdin, which waits for data even if somebody has made it non-blocking.
-pub struct Stdin;
-
-impl Read for Stdin {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        let stdin = io::stdin();
-        loop {
-            match nix::unistd::read(&stdin, into) {
-                Err(Errno::EAGAIN) => {
-                    poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE)?
-                }
-                done => return Ok(done?),
-            };
-        }
-    }
-}
-
-/// The numbered lines of stdin that are not blank, as they arrive.
-pub fn stdin_lines() -> mpsc::Receiver<(usize, io::Result<String>)> {
-    lines_as_they_come(Stdin)
-}
-
-pub(crate) fn lines_as_they_come(
-    stdin: impl Read + Send + 'static,
-) -> mpsc::Receiver<(usize, io::Result<String>)> {
-    const READ_AHEAD: usize = 16;
-    let (sender, receiver) = mpsc::channel(READ_AHEAD);
-    // A read of stdin cannot be cancelled, so it must not be on a thread that the runtime awaits.
-    std::thread::spawn(move || {
-        lines(io::BufReader::new(stdin)).all(|line| sender.blocking_send(line).is_ok())
-    });
-    receiver
-}
-
 /// The numbered lines that are not blank, trimmed. One that is too long or not UTF-8 is an error,
 /// and the rest follow it.
 pub(crate) fn lines(reader: impl BufRead) -> impl Iterator<Item = (usize, io::Result<String>)> {
@@ -81,7 +43,10 @@ pub(crate) fn lines(reader: impl BufRead) -> impl Iterator<Item = (usize, io::Re
 pub(crate) fn raw_lines(mut reader: impl BufRead) -> impl Iterator<Item = io::Result<String>> {
     let mut has_failed = false;
     std::iter::from_fn(move || {
-        let line = (!has_failed).then(|| read_line(&mut reader).transpose())??;
+        if has_failed {
+            return None;
+        }
+        let line = read_line(&mut reader).transpose()?;
         has_failed = line.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::InvalidData);
         Some(line)
     })
@@ -96,41 +61,48 @@ pub(crate) fn pattern(source: &str) -> regex::bytes::Regex {
 pub fn read_all(source: impl Read, name: impl Display) -> Result<String> {
     let mut text = String::new();
     source
-        .take(MOST_INPUT_BYTES + 1)
+        .take(MAX_INPUT_BYTES + 1)
         .read_to_string(&mut text)
         .with_context(|| format!("cannot read {name}"))?;
-    if text.len() as u64 > MOST_INPUT_BYTES {
-        bail!("{name} is larger than {} MiB", MOST_INPUT_BYTES >> 20);
+    if text.len() as u64 > MAX_INPUT_BYTES {
+        bail!("{name} is larger than {} MiB", MAX_INPUT_BYTES >> 20);
     }
-    text.drain(..text.len() - text.trim_start_matches(BOM).len());
+    let bom_bytes = text.len() - text.trim_start_matches(BOM).len();
+    text.drain(..bom_bytes);
     Ok(text)
 }
 
 fn read_line(reader: &mut impl BufRead) -> io::Result<Option<String>> {
     let mut line = Vec::new();
-    if reader.take(MOST_INPUT_BYTES + 1).read_until(b'\n', &mut line)? == 0 {
+    if reader.take(MAX_INPUT_BYTES + 1).read_until(b'\n', &mut line)? == 0 {
         return Ok(None);
     }
     let invalid = |message: String| io::Error::new(io::ErrorKind::InvalidData, message);
-    if line.len() as u64 > MOST_INPUT_BYTES && !line.ends_with(b"\n") {
+    if line.len() as u64 > MAX_INPUT_BYTES && !line.ends_with(b"\n") {
         reader.skip_until(b'\n')?;
-        return Err(invalid(format!("the line is longer than {} MiB", MOST_INPUT_BYTES >> 20)));
+        return Err(invalid(format!("the line is longer than {} MiB", MAX_INPUT_BYTES >> 20)));
     }
     String::from_utf8(line).map(Some).map_err(|error| invalid(error.to_string()))
 }
 
-/// `text` as one line of at most `most` characters that can do nothing to a terminal.
-pub fn one_line(text: &str, most: usize) -> String {
+/// `text` as one line of at most `max_chars` characters that can do nothing to a terminal.
+pub fn one_line(text: &str, max_chars: usize) -> String {
     let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}');
     let shown = text.trim().chars().filter_map(|c| match c {
         '\t' | '\n' | '\u{2028}' | '\u{2029}' => Some(' '),
         _ => Some(c).filter(|&c| !c.is_control() && !reorders(c)),
     });
-    let mut line: String = shown.take(most.saturating_add(1)).collect();
-    if line.chars().count() > most {
-        line = line.chars().take(most.saturating_sub(1)).chain(['…']).take(most).collect();
+    let mut line: String = shown.take(max_chars.saturating_add(1)).collect();
+    if line.chars().count() > max_chars {
+        line =
+            line.chars().take(max_chars.saturating_sub(1)).chain(['…']).take(max_chars).collect();
     }
     line
+}
+
+/// Whether a name is safe to put in a hint, which may be pasted into a shell.
+pub(crate) fn is_plain_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
 }
 
 /// `text` with a final newline, unless it is empty.
@@ -156,11 +128,12 @@ pub(crate) fn boundary(text: &str, at: usize) -> usize {
 }
 
 /// The head and the tail of a text that is too long for a model.
-pub(crate) fn abridge(text: String, most: usize) -> String {
-    if text.len() <= most {
+pub(crate) fn abridge(text: String, max_bytes: usize) -> String {
+    if text.len() <= max_bytes {
         return text;
     }
-    let (head, tail) = (boundary(&text, most * 3 / 4), boundary(&text, text.len() - most / 4));
+    let head = boundary(&text, max_bytes * 3 / 4);
+    let tail = boundary(&text, text.len() - max_bytes / 4);
     format!(
         "{}\n[{} bytes left out: ask for less, or filter with code]\n{}",
         &text[..head],
@@ -193,6 +166,14 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_long_text_keeps_its_head_and_its_tail() {
+        assert_eq!(abridge("short".into(), 8), "short");
+        let abridged = abridge(format!("head{}tail", "é".repeat(100)), 16);
+        assert!(abridged.starts_with("head") && abridged.ends_with("tail"), "{abridged}");
+        assert!(abridged.contains("[192 bytes left out"), "{abridged}");
+    }
 
     proptest! {
         #![proptest_config(crate::core::seeded())]

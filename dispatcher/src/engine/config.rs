@@ -1,12 +1,13 @@
 //! What is the same for every task of a dispatcher, and is no field of a task.
 
 use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::core::outcome::ERROR_CHARS;
-use crate::core::task::Task;
-use crate::features::tools::McpConfig;
+use crate::core::finish::{DEFAULT_ERROR_CHARS, OutputOptions};
+use crate::core::task::{Secret, Task};
+use crate::features::mcp_servers::McpConfig;
 
 /// How a [`crate::engine::dispatcher::Dispatcher`] is set up.
 #[derive(Clone, Debug)]
@@ -23,19 +24,18 @@ pub struct Config {
     /// Whether tasks that are `ok` get a log too.
     pub keep_logs: bool,
     /// Tasks that scripts can call as tools, by name.
-    pub tools: BTreeMap<String, Task>,
+    pub tools: NamedTools,
     /// The MCP servers whose tools scripts can be granted.
     pub mcp: McpConfig,
-    /// If set, logs and jobs are kept as this directory's, and no others can be reached.
-    pub workspace: Option<PathBuf>,
-    /// Files that hold credentials, or commands that run unsandboxed. No task runs with a grant to
-    /// write a directory that holds one.
+    /// More files that hold credentials, or commands that run without a sandbox. No task runs with a
+    /// grant to write a directory that holds one. The files of `tools` and `mcp` need not be listed.
     pub guarded_files: Vec<PathBuf>,
-    /// Absolute paths that tasks may not read, besides the state and the tools' secret files.
+    /// More absolute paths that tasks may not read. The state and the secrets of `tools` and `mcp`
+    /// need not be listed.
     pub private_files: Vec<PathBuf>,
     /// How many levels of tasks `spawn` may make.
     pub max_depth: u32,
-    /// How many model subagents run at once. Others wait their turn.
+    /// How many model subagents run at once. Others wait.
     pub max_agents: usize,
     /// How long a warm Python waits for another task. With zero, every task starts cold.
     pub keep_warm: Duration,
@@ -55,18 +55,106 @@ impl Config {
         Self {
             runner: runner.into(),
             state_dir: state_dir.and_then(|directory| std::path::absolute(directory).ok()),
-            error_chars: ERROR_CHARS,
+            error_chars: DEFAULT_ERROR_CHARS,
             stats: false,
             keep_logs: false,
-            tools: BTreeMap::new(),
+            tools: NamedTools::default(),
             mcp: McpConfig::default(),
-            workspace: None,
             guarded_files: Vec::new(),
             private_files: Vec::new(),
             max_depth: 1,
             max_agents: 3,
             keep_warm: Duration::from_secs(300),
             adopt_orphans: false,
+        }
+    }
+
+    pub(crate) fn output_options(&self) -> OutputOptions {
+        OutputOptions {
+            error_chars: self.error_chars,
+            stats: self.stats,
+            keep_logs: self.keep_logs,
+        }
+    }
+
+    /// All that tasks may not read.
+    pub(super) fn all_private_files(&self) -> Vec<PathBuf> {
+        let mut files = self.private_files.clone();
+        files.extend(self.state_dir.clone());
+        files.extend(self.tools.values().flat_map(Task::secret_files));
+        if self.tools.secrets().next().is_some() {
+            files.extend(self.tools.file.clone());
+        }
+        // It is hidden only if need be, since a hidden file makes `grep -r` in its project `denied`.
+        if self.mcp.may_hold_secrets {
+            files.extend(self.mcp.file.clone());
+        }
+        files
+    }
+
+    /// All the files whose directories tasks may not write.
+    pub(super) fn all_guarded_files(&self) -> Vec<PathBuf> {
+        let mut files = self.guarded_files.clone();
+        files.extend(self.tools.values().flat_map(Task::secret_files));
+        if self.tools.secrets().any(|secret| secret.is_literal()) {
+            files.extend(self.tools.file.clone());
+        }
+        files.extend(self.mcp.file.clone());
+        files
+    }
+}
+
+/// Tasks that scripts can call as tools. It is used as a map from their names.
+#[derive(Clone, Debug, Default)]
+pub struct NamedTools {
+    pub(crate) by_name: BTreeMap<String, Task>,
+    /// The file that defines them, which may spell out their secrets.
+    pub(crate) file: Option<PathBuf>,
+}
+
+impl NamedTools {
+    fn secrets(&self) -> impl Iterator<Item = Secret> {
+        self.values().flat_map(|tool| &tool.secret).map(|entry| Secret::parse(entry))
+    }
+}
+
+impl From<BTreeMap<String, Task>> for NamedTools {
+    fn from(by_name: BTreeMap<String, Task>) -> Self {
+        Self { by_name, file: None }
+    }
+}
+
+impl Deref for NamedTools {
+    type Target = BTreeMap<String, Task>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.by_name
+    }
+}
+
+impl DerefMut for NamedTools {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.by_name
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_file_that_defines_tools_is_protected_by_what_it_holds() {
+        let file = PathBuf::from("/etc/tools.toml");
+        for (secret, is_private, is_guarded) in
+            [(None, false, false), (Some("KEY"), true, false), (Some("KEY=decoy"), true, true)]
+        {
+            let tool =
+                Task { secret: secret.into_iter().map(Into::into).collect(), ..Task::default() };
+            let mut config = Config::new("runner");
+            config.tools =
+                NamedTools { by_name: [("a".into(), tool)].into(), file: Some(file.clone()) };
+            assert_eq!(config.all_private_files().contains(&file), is_private, "{secret:?}");
+            assert_eq!(config.all_guarded_files().contains(&file), is_guarded, "{secret:?}");
         }
     }
 }

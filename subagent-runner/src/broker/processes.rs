@@ -32,7 +32,9 @@ pub fn signal_one(caller: &Caller, target: i32, number: i32) -> Answer {
 }
 
 pub fn signal_by_pidfd(caller: &Caller) -> Answer {
-    let Some(target) = process_behind_pidfd(caller) else { return Err(Errno::ESRCH) };
+    let Some(target) = process_behind_pidfd(caller) else {
+        return Err(if is_of_a_process(caller) { Errno::ESRCH } else { Errno::EBADF });
+    };
     let number = caller.int(1);
     match signal(caller, target, number)? {
         // Another thread could swap the descriptor now, and only Landlock would stop that.
@@ -76,6 +78,14 @@ pub fn inspect(caller: &Caller, targets: &[i32]) -> Answer {
 
 pub fn inspect_by_pidfd(caller: &Caller) -> Answer {
     inspect(caller, process_behind_pidfd(caller).as_slice())
+}
+
+/// Whether the first argument is a pidfd, or a directory in `/proc`, even if its process has gone.
+fn is_of_a_process(caller: &Caller) -> bool {
+    let target = std::fs::read_link(caller.link_to(caller.int(0)));
+    target.is_ok_and(|target| {
+        target.starts_with("/proc") || target.to_string_lossy().contains("pidfd")
+    })
 }
 
 /// The process of the pidfd in the first argument, if it is alive.

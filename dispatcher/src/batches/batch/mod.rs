@@ -5,26 +5,30 @@ mod reorder;
 
 use std::collections::HashSet;
 use std::num::NonZeroUsize;
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::future::FutureExt;
 use futures_util::stream::{Stream, StreamExt};
+use journal::{Journal, Step};
+use reorder::Reorder;
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, unconstrained};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::batches::source::Item;
-use crate::core::outcome::full_name;
-use crate::core::outcome::{Health, Outcome, Status};
+use super::item::{BatchTask, Item, tasks_at_once, unread_input};
+use super::job::Job;
+use super::resume::{Key, Resume};
+use crate::core::finish::Failure;
+use crate::core::outcome::{Health, Outcome, Status, full_name};
 use crate::engine::dispatcher::Dispatcher;
-use crate::resources::store::{Job, Resume};
-use journal::Journal;
-use reorder::Reorder;
-use tokio_util::sync::CancellationToken;
+use crate::features::context::Rejection;
 
-const MOST_QUEUED_GOALS: usize = 1000;
+/// The most goals that may wait for `--max-agents` without holding up other tasks.
+const MAX_UNCOUNTED_GOALS: usize = 1000;
 const DEADLINE_PASSED: &str = "the batch's deadline passed";
 
 /// How a batch is run.
@@ -47,12 +51,6 @@ pub struct Batch {
     pub job: Option<Arc<Job>>,
     /// Called as each task ends, even if its outcome has to wait its turn.
     pub on_end: Arc<dyn Fn(&Outcome) + Send + Sync>,
-}
-
-pub(crate) fn at_once(jobs: Option<NonZeroUsize>) -> usize {
-    // Checks mostly wait, so even a small machine can run several.
-    let default = || std::thread::available_parallelism().map_or(8, |cores| cores.get().max(8));
-    jobs.map_or_else(default, NonZeroUsize::get)
 }
 
 impl Default for Batch {
@@ -79,89 +77,160 @@ impl Batch {
         tasks: impl Stream<Item = Item> + Unpin,
         outcomes: mpsc::Sender<Outcome>,
     ) -> Result<()> {
-        let jobs = at_once(self.jobs);
-        let journal = Journal { dispatcher, resume: self.resume.clone(), job: self.job.clone() };
-        let cutter = Cutter { cancel: self.cancel.clone(), reason: Arc::default() };
-        // On a task of its own, since this loop waits for a slow reader.
-        let _deadline = self.deadline.map(|deadline| {
-            let cutter = cutter.clone();
-            AbortOnDropHandle::new(tokio::spawn(
-                tokio::time::sleep(deadline).map(move |()| cutter.cut_off(DEADLINE_PASSED)),
-            ))
+        let early_stop = EarlyStop { cancel: self.cancel.clone(), reason: Arc::default() };
+        // The deadline has a task of its own, since the loop below waits for a slow reader.
+        let _deadline = self.deadline.map(|deadline| early_stop.clone().after(deadline));
+        let journal = Arc::new(Journal {
+            dispatcher,
+            resume: self.resume.clone(),
+            job: self.job.clone(),
+            cancel: self.cancel.clone(),
         });
-        let (mut tasks, mut more) = (tasks.enumerate(), true);
-        let (mut running, mut reorder) = (JoinSet::new(), Reorder::default());
-        let (mut count, mut any_cancelled) = (0, false);
-        // Goals have a queue of their own, and hold up other tasks only if `jobs` is given.
-        let mut goals = HashSet::new();
-        while more || !running.is_empty() {
-            let (index, mut outcome) = tokio::select! {
-                biased;
-                Some(ended) = running.join_next() => ended.context("a task's supervisor failed")?,
-                item = tasks.next(), if more && running.len() - goals.len() < jobs => {
-                    more = item.is_some();
-                    count += usize::from(more);
-                    match item {
-                        Some((index, item)) => {
-                            let is_goal = item.as_ref().is_ok_and(|task| task.goal.is_some());
-                            goals.extend((is_goal && self.jobs.is_none() && goals.len() < MOST_QUEUED_GOALS).then_some(index));
-                            let queues = is_goal || item.as_ref().is_ok_and(|task| task.host.is_some());
-                            let mut run = journal.run(index, item, self.cancel.clone()).boxed();
-                            // Spawned tasks start in no fixed order, so it takes its place in the queue now.
-                            match queues.then(|| unconstrained(&mut run).now_or_never()).flatten() {
-                                Some(ended) => running.spawn(async { ended }),
-                                None => running.spawn(run),
-                            };
-                        }
-                        // With tasks perhaps unread, the batch must not pass for complete.
-                        None if cutter.reason.get().is_some_and(|why| why == DEADLINE_PASSED) && !any_cancelled && running.is_empty() => {
-                            running.spawn(async move { (count, Outcome::new("stdin", Status::Cancelled)) });
-                        }
-                        None => {}
-                    }
-                    continue;
-                }
-            };
-            goals.remove(&index);
-            if outcome.status == Status::Cancelled {
-                any_cancelled = true;
-                outcome.error = cutter.reason.get().cloned().or(outcome.error);
-            } else if self.fail_fast && outcome.health() != Health::Healthy {
-                let name = full_name(outcome.host.as_deref(), &outcome.id);
-                cutter.cut_off(&format!("cut off after a problem in {name}"));
-            }
-            if let Some(job) = &self.job {
-                job.record(index, &outcome).await;
-            }
-            (self.on_end)(&outcome);
+        let for_steps = Arc::clone(&journal);
+        let steps = tasks.then(move |item| Arc::clone(&for_steps).step_for(item));
+        let run = Run {
+            max_running: tasks_at_once(self.jobs),
+            batch: self,
+            journal,
+            early_stop,
+            outcomes,
+            running: JoinSet::new(),
+            uncounted_goals: HashSet::new(),
+            reorder: Reorder::default(),
+            next_position: 0,
+            wants_more: true,
+            has_unread_input: false,
+            has_cancelled_a_task: false,
+        };
+        run.drive(steps).await
+    }
+}
 
-            let mut due = if self.unordered { Some(outcome) } else { reorder.put(index, outcome) };
-            while let Some(outcome) = due {
-                if outcomes.send(outcome).await.is_err() {
-                    self.cancel.cancel();
-                    more = false;
+/// The state of a batch while it runs.
+struct Run {
+    batch: Batch,
+    journal: Arc<Journal>,
+    early_stop: EarlyStop,
+    outcomes: mpsc::Sender<Outcome>,
+    max_running: usize,
+    /// Each gives its position in the batch, and its outcome.
+    running: JoinSet<(usize, Outcome)>,
+    /// Goals have a queue of their own, so they count toward `jobs` only if that was given.
+    uncounted_goals: HashSet<usize>,
+    reorder: Reorder,
+    next_position: usize,
+    wants_more: bool,
+    has_unread_input: bool,
+    has_cancelled_a_task: bool,
+}
+
+impl Run {
+    async fn drive(mut self, steps: impl Stream<Item = Step>) -> Result<()> {
+        let mut steps = pin!(steps);
+        while self.wants_more || !self.running.is_empty() {
+            let has_room = self.running.len() - self.uncounted_goals.len() < self.max_running;
+            tokio::select! {
+                biased;
+                Some(ended) = self.running.join_next() => {
+                    let (position, outcome) = ended.context("a task's supervisor failed")?;
+                    self.report(position, outcome).await?;
                 }
-                due = reorder.take_due().context("cannot read back a waiting outcome")?;
+                step = steps.next(), if self.wants_more && has_room => match step {
+                    Some(Step::Run(one, key)) => self.start(*one, key),
+                    Some(Step::Report(outcome)) => self.report_next(*outcome).await?,
+                    Some(Step::NoteUnreadInput) => self.has_unread_input = true,
+                    None => self.wants_more = false,
+                },
             }
+        }
+        // With tasks perhaps unread, and no other sign of that, the batch would pass for complete.
+        if self.has_unread_input && self.early_stop.was_deadline() && !self.has_cancelled_a_task {
+            let failure = Failure::new(Status::Cancelled, DEADLINE_PASSED);
+            let outcome = self.journal.dispatcher.reject(Rejection { failure, ..unread_input() });
+            self.report_next(outcome).await?;
+        }
+        Ok(())
+    }
+
+    fn take_position(&mut self) -> usize {
+        self.next_position += 1;
+        self.next_position - 1
+    }
+
+    fn start(&mut self, mut one: BatchTask, key: Option<Key>) {
+        let position = self.take_position();
+        let is_goal = one.task.goal.is_some();
+        if is_goal && self.batch.jobs.is_none() && self.uncounted_goals.len() < MAX_UNCOUNTED_GOALS
+        {
+            self.uncounted_goals.insert(position);
+        }
+        let may_queue = is_goal || one.context.placement.is_some() || one.context.origin.is_some();
+        one.context.cancel_reason = Some(Arc::clone(&self.early_stop.reason));
+        let running = Arc::clone(&self.journal).run(position, one, key);
+        let mut running = running.map(move |outcome| (position, outcome)).boxed();
+        // Spawned futures are first polled in no fixed order. So a task that may have to wait in the
+        // scheduler is polled here, and joins its queue in the order of the batch.
+        let ended = if may_queue { unconstrained(&mut running).now_or_never() } else { None };
+        match ended {
+            Some(ended) => self.running.spawn(async { ended }),
+            None => self.running.spawn(running),
+        };
+    }
+
+    async fn report_next(&mut self, outcome: Outcome) -> Result<()> {
+        let position = self.take_position();
+        self.report(position, outcome).await
+    }
+
+    async fn report(&mut self, position: usize, outcome: Outcome) -> Result<()> {
+        self.uncounted_goals.remove(&position);
+        if outcome.status == Status::Cancelled {
+            self.has_cancelled_a_task = true;
+        } else if self.batch.fail_fast && outcome.health() != Health::Healthy {
+            let name = full_name(outcome.host.as_deref(), &outcome.id);
+            self.early_stop.stop(format!("cut off after a problem in {name}"));
+        }
+        if let Some(job) = &self.batch.job {
+            job.record_outcome(position, &outcome).await;
+        }
+        (self.batch.on_end)(&outcome);
+
+        let mut due =
+            if self.batch.unordered { Some(outcome) } else { self.reorder.put(position, outcome) };
+        while let Some(outcome) = due {
+            if self.outcomes.send(outcome).await.is_err() {
+                self.batch.cancel.cancel();
+                self.wants_more = false;
+            }
+            due = self.reorder.take_due().context("cannot read back a waiting outcome")?;
         }
         Ok(())
     }
 }
 
-/// Cancels a batch for a reason of its own, which the cancelled tasks then give.
+/// Cancels a batch for a reason of its own, which the cancelled tasks then give as their error.
 #[derive(Clone)]
-struct Cutter {
+struct EarlyStop {
     cancel: CancellationToken,
     reason: Arc<OnceLock<String>>,
 }
 
-impl Cutter {
-    fn cut_off(&self, why: &str) {
+impl EarlyStop {
+    fn stop(&self, reason: String) {
         if !self.cancel.is_cancelled() {
-            self.reason.get_or_init(|| {
-                crate::core::text::one_line(why, crate::core::outcome::ERROR_CHARS)
-            });
+            self.reason.get_or_init(|| reason);
             self.cancel.cancel();
         }
+    }
+
+    fn after(self, deadline: Duration) -> AbortOnDropHandle<()> {
+        let waiting = tokio::time::sleep(deadline);
+        AbortOnDropHandle::new(tokio::spawn(
+            waiting.map(move |()| self.stop(DEADLINE_PASSED.into())),
+        ))
+    }
+
+    fn was_deadline(&self) -> bool {
+        self.reason.get().is_some_and(|reason| reason == DEADLINE_PASSED)
     }
 }

@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use crate::core::outcome::Outcome;
 
 /// Beyond this, waiting outcomes go to a temporary file.
-const MOST_BYTES_IN_MEMORY: usize = 2 << 20;
+const MAX_BYTES_IN_MEMORY: usize = 2 << 20;
 
 enum Held {
     InMemory(Box<[u8]>),
@@ -33,16 +33,17 @@ impl Reorder {
             return Some(outcome);
         }
         let line = serde_json::to_vec(&outcome).unwrap_or_default();
-        let fits = self.bytes_in_memory + line.len() <= MOST_BYTES_IN_MEMORY;
+        let fits = self.bytes_in_memory + line.len() <= MAX_BYTES_IN_MEMORY;
         // With no room on disk, using memory is better than losing an outcome.
-        let spilled = (!fits).then(|| self.spill(&line).ok()).flatten();
+        let on_disk = if fits { None } else { self.spill(&line).ok() };
+        let held = on_disk.unwrap_or_else(|| {
+            self.bytes_in_memory += line.len();
+            Held::InMemory(line.into())
+        });
         if self.waiting.len() <= place {
             self.waiting.resize_with(place + 1, || None);
         }
-        self.waiting[place] = spilled.or_else(|| {
-            self.bytes_in_memory += line.len();
-            Some(Held::InMemory(line.into()))
-        });
+        self.waiting[place] = Some(held);
         None
     }
 
@@ -79,5 +80,51 @@ impl Reorder {
         file.write_all_at(line, *end)?;
         let offset = std::mem::replace(end, *end + line.len() as u64);
         Ok(Held::OnDisk { offset, length: line.len() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::core::outcome::Status;
+
+    /// The ids that come out when outcomes with hints of this size are put in, in this order.
+    fn released(order: &[usize], hint_bytes: usize) -> Vec<usize> {
+        let mut reorder = Reorder::default();
+        let mut ids = Vec::new();
+        for &index in order {
+            let hint = Some("x".repeat(hint_bytes));
+            let outcome = Outcome { hint, ..Outcome::new(&index.to_string(), Status::Ok) };
+            let mut due = reorder.put(index, outcome);
+            while let Some(outcome) = due {
+                assert_eq!(outcome.hint.unwrap().len(), hint_bytes);
+                ids.push(outcome.id.parse().unwrap());
+                due = reorder.take_due().unwrap();
+            }
+            assert!(reorder.bytes_in_memory <= MAX_BYTES_IN_MEMORY);
+        }
+        ids
+    }
+
+    #[test]
+    fn an_outcome_waits_for_all_before_it() {
+        assert_eq!(released(&[2, 0], 0), [0]);
+        assert_eq!(released(&[2, 0, 1], 0), [0, 1, 2]);
+    }
+
+    #[test]
+    fn large_outcomes_wait_on_disk_and_come_back_whole() {
+        assert_eq!(released(&[4, 3, 2, 1, 0], MAX_BYTES_IN_MEMORY / 2), [0, 1, 2, 3, 4]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 100, ..crate::core::seeded() })]
+
+        #[test]
+        fn any_order_comes_out_sorted(order in Just(Vec::from_iter(0..12)).prop_shuffle()) {
+            prop_assert_eq!(released(&order, 0), Vec::from_iter(0..12));
+        }
     }
 }

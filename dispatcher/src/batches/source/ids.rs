@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
-use crate::core::task::Task;
+use crate::batches::item::BatchTask;
 
 /// How often each name has been used. Names are kept as hashes, so a long stream costs little.
 #[derive(Default)]
@@ -25,21 +25,24 @@ impl Ids {
     }
 
     /// A task without an id gets its script's stem: `disk`, then `disk-2`.
-    pub fn assign(&mut self, mut task: Task) -> Task {
-        if task.id.is_none() {
-            let label = task.label();
-            task.id = Some(self.unused(&label));
-            task.label = Some(label);
+    pub fn assign(&mut self, mut one: BatchTask) -> BatchTask {
+        if one.task.id.is_none() {
+            let label = one.label();
+            one.task.id = Some(self.unused(&label));
+            one.label = Some(label);
         }
-        task
+        one
     }
 
     fn unused(&mut self, stem: &str) -> String {
         loop {
-            let (count, is_taken) = (self.count(stem), |id: &str| self.was_used(id));
-            let id = if count == 1 { stem.to_owned() } else { format!("{stem}-{count}") };
-            if count == 1 && !self.was_numbered(stem) || count > 1 && !is_taken(&id) {
-                return id;
+            let count = self.count(stem);
+            if count == 1 && !self.was_numbered(stem) {
+                return stem.to_owned();
+            }
+            let numbered = format!("{stem}-{count}");
+            if count > 1 && !self.was_used(&numbered) {
+                return numbered;
             }
         }
     }

@@ -8,10 +8,12 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::Defaults;
-use super::entry::{Entry, Fault, LineIndex, Tables, describe};
 use super::ids::Ids;
+use crate::batches::item::BatchTask;
+use crate::core::json::entry::{Entry, Fault, LineIndex, Tables, describe};
 use crate::core::task::{Site, Task};
 use crate::core::text;
+use crate::core::tools::check_name;
 
 /// Tasks are kept as text and parsed twice, to check and to run: text is a tenth of the size.
 pub struct Manifest {
@@ -48,7 +50,6 @@ impl Manifest {
             .map_err(|fault| locate(path, &fault))?;
         let mut defaults = beneath.flags.clone().over(&defaults).over(&beneath.config);
         defaults.cwd.get_or_insert_with(|| directory.clone());
-        defaults.manifest_directory = Some(directory.clone());
         Ok(Some(Self { path: path.to_owned(), directory, site: beneath.site, defaults, tasks }))
     }
 
@@ -58,7 +59,7 @@ impl Manifest {
 
     /// Finds the first fault in any task, and reserves their ids.
     pub fn check(&self, ids: &mut Ids) -> Result<()> {
-        let check = |entry| match self.task(entry)?.id {
+        let check = |entry| match self.checked_task(entry)?.id {
             Some(id) if !ids.reserve(&id) => Err(entry.fault(format!("the id `{id}` is repeated"))),
             _ => Ok(()),
         };
@@ -66,12 +67,19 @@ impl Manifest {
     }
 
     /// The tasks of a manifest that has passed [`Self::check`].
-    pub fn into_tasks(mut self) -> impl Iterator<Item = Task> {
-        std::mem::take(&mut self.tasks).into_iter().flat_map(move |entry| self.task(&entry))
+    pub fn into_tasks(mut self) -> impl Iterator<Item = BatchTask> {
+        std::mem::take(&mut self.tasks).into_iter().filter_map(move |entry| {
+            let manifest_directory = Some(self.directory.clone());
+            Some(BatchTask { manifest_directory, ..self.task(&entry).ok()?.into() })
+        })
     }
 
     fn task(&self, entry: &Entry) -> Result<Task, Fault> {
-        let task = parse(entry, &self.directory, self.site)?.over(&self.defaults);
+        Ok(parse(entry, &self.directory, self.site)?.over(&self.defaults))
+    }
+
+    fn checked_task(&self, entry: &Entry) -> Result<Task, Fault> {
+        let task = self.task(entry)?;
         task.check().map_err(|message| entry.fault(message))?;
         Ok(task)
     }
@@ -95,11 +103,11 @@ pub fn read_config(
             let mut task = parse(&entry, &directory, site)?;
             task.cwd.get_or_insert_with(|| directory.clone());
             if task.goal.is_some() && task.model.is_none() {
-                (task.model, task.base_url) = (defaults.model.clone(), defaults.base_url.clone());
+                task.model.clone_from(&defaults.model);
+                task.base_url.clone_from(&defaults.base_url);
             }
-            let checked = crate::features::tools::check_name(&name)
-                .map_err(|why| why.to_string())
-                .and_then(|()| task.check());
+            let checked =
+                check_name(&name).map_err(|why| why.to_string()).and_then(|()| task.check());
             checked.map(|()| (name, task)).map_err(|why| entry.fault(why))
         };
         let tools = tools.into_iter().map(tool).collect::<Result<_, _>>()?;

@@ -1,113 +1,31 @@
-//! Where tasks come from, and the layers of defaults beneath them.
+//! Where tasks come from: scripts, directories, manifests and stdin.
 
+mod defaults;
 mod directory;
-mod entry;
 mod ids;
 mod manifest;
+mod select;
 mod stream;
 mod toml;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, ensure};
+pub use defaults::Defaults;
 use futures_util::stream::{self as streams, BoxStream, StreamExt};
-use globset::{Glob, GlobMatcher};
-
-use crate::core::outcome::{Outcome, Status};
-use crate::core::task::{NetGrant, Site, Task};
-use crate::core::text;
-pub(crate) use entry::{Entry, given_id, parse_object};
+use globset::Glob;
 pub(crate) use ids::Ids;
 use manifest::Manifest;
 use tokio_util::sync::CancellationToken;
 
-/// A task, or the outcome of one that could not be read.
-pub type Item = Result<Task, Box<Outcome>>;
-
-/// The id that an item's outcome has, or will have.
-pub fn id_of(item: &Item) -> String {
-    item.as_ref().map_or_else(|outcome| outcome.id.clone(), Task::name)
-}
-
-/// The host that an item's outcome has, or will have.
-pub(crate) fn host_of(item: &Item) -> Option<String> {
-    item.as_ref().map_or_else(|outcome| outcome.host.clone(), Task::host_name)
-}
-
-/// What fills in a task's fields. A manifest's `[defaults]` go between these two.
-#[derive(Clone, Default)]
-pub struct Defaults {
-    flags: Task,
-    config: Task,
-    tools: BTreeMap<String, Task>,
-    caller: PathBuf,
-    site: Site,
-}
-
-impl Defaults {
-    /// `config` is a TOML file with `[defaults]` and `[tool.NAME]` tables.
-    pub fn new(flags: Task, config: Option<&Path>, site: Site) -> Result<Self> {
-        let caller = std::env::current_dir().context("cannot tell the current directory")?;
-        let (config, tools) = config
-            .map(|path| manifest::read_config(path, &caller, site))
-            .transpose()?
-            .unwrap_or_default();
-        let mut flags = flags;
-        // Among flags, order means nothing.
-        flags.allow_net.sort_by_key(|grant| matches!(grant, NetGrant::All(_)));
-        flags.cwd = flags.cwd.map(|cwd| site.resolve(&cwd, &caller));
-        let start =
-            flags.cwd.clone().filter(|_| site == Site::Here).unwrap_or_else(|| caller.clone());
-        Ok(Self { flags: flags.anchored(&start, site), config, tools, caller, site })
-    }
-
-    /// The configuration's tools, and those of `NAME=SCRIPT` flags. No defaults apply to them: each
-    /// has only the grants that its own table gives it.
-    pub fn tools(&self, flags: &[String]) -> Result<BTreeMap<String, Task>> {
-        let mut tools = self.tools.clone();
-        for flag in flags {
-            let (name, script) = flag.split_once('=').context("--tool takes NAME=SCRIPT")?;
-            crate::features::tools::check_name(name)?;
-            tools.insert(
-                name.to_owned(),
-                Task {
-                    script: Some(script.into()),
-                    cwd: Some(self.caller.clone()),
-                    ..Task::default()
-                },
-            );
-        }
-        Ok(tools)
-    }
-
-    /// Gives every task these arguments, before its own.
-    #[must_use]
-    pub fn with_args(mut self, args: Vec<std::ffi::OsString>) -> Self {
-        self.flags.args = args;
-        self
-    }
-
-    /// Fills in a task that is in no manifest.
-    pub fn apply(&self, task: Task) -> Task {
-        task.over(&self.flags).over(&self.config)
-    }
-
-    /// The task for a script on the command line. The script is looked for in the task's `cwd`, and
-    /// then where the caller's shell would have completed it.
-    pub fn script(&self, script: &Path, rest: Task) -> Task {
-        let task = self.apply(rest);
-        let only_here =
-            task.cwd.as_ref().is_some_and(|cwd| !cwd.join(script).exists()) && script.is_file();
-        Task {
-            script: Some(if only_here { self.caller.join(script) } else { script.into() }),
-            ..task
-        }
-    }
-}
+pub use super::item::{BatchTask, Item, id_of};
+use crate::core::task::Task;
+use crate::core::text;
+use crate::resources::stdin::Stdin;
 
 enum Source {
+    /// Each path is as its task is to have it.
     Scripts(Vec<PathBuf>),
     Manifest(Box<Manifest>),
     Stdin,
@@ -118,8 +36,9 @@ pub struct Sources {
     sources: Vec<Source>,
     defaults: Arc<Defaults>,
     ids: Ids,
+    /// The lines of `--each`.
     targets: Option<Arc<[String]>>,
-    only: Vec<GlobMatcher>,
+    only: Vec<Glob>,
 }
 
 impl Sources {
@@ -133,19 +52,25 @@ impl Sources {
             only: Vec::new(),
         };
         for path in paths {
-            let source = if path == Path::new("-") {
-                all.claim_stdin().map(|()| Source::Stdin)?
-            } else if path.is_dir() {
-                Source::Scripts(directory::scripts(&all.defaults.caller.join(path))?)
-            } else if let Some(manifest) = Manifest::read(path, &all.defaults)? {
-                manifest.check(&mut all.ids)?;
-                Source::Manifest(Box::new(manifest))
-            } else {
-                Source::Scripts(vec![path.clone()])
-            };
+            let source = all.open_one(path)?;
             all.sources.push(source);
         }
         Ok(all)
+    }
+
+    fn open_one(&mut self, path: &Path) -> Result<Source> {
+        let defaults = &self.defaults;
+        if path == Path::new("-") {
+            self.check_stdin_is_free()?;
+            Ok(Source::Stdin)
+        } else if path.is_dir() {
+            Ok(Source::Scripts(directory::scripts(&defaults.caller.join(path))?))
+        } else if let Some(manifest) = Manifest::read(path, defaults)? {
+            manifest.check(&mut self.ids)?;
+            Ok(Source::Manifest(Box::new(manifest)))
+        } else {
+            Ok(Source::Scripts(Vec::from_iter(defaults.script(path, Task::default()).script)))
+        }
     }
 
     /// Whether tasks will be read from stdin.
@@ -153,15 +78,18 @@ impl Sources {
         self.sources.iter().any(|source| matches!(source, Source::Stdin))
     }
 
-    fn claim_stdin(&self) -> Result<()> {
-        if self.reads_stdin() { bail!("stdin (-) is given twice") } else { Ok(()) }
+    fn check_stdin_is_free(&self) -> Result<()> {
+        ensure!(!self.reads_stdin(), "stdin (-) is given twice");
+        Ok(())
     }
 
     /// Runs each task once for each line of a file, or of stdin for `-`, as its last argument.
     pub fn each(&mut self, file: &Path) -> Result<()> {
-        let text = match file.to_str() {
-            Some("-") => self.claim_stdin().and_then(|()| text::read_all(text::Stdin, "stdin"))?,
-            _ => text::read(file)?,
+        let text = if file == Path::new("-") {
+            self.check_stdin_is_free()?;
+            text::read_all(Stdin, "stdin")?
+        } else {
+            text::read(file)?
         };
         let lines = text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
         self.targets = Some(lines.map(str::to_owned).collect());
@@ -170,7 +98,7 @@ impl Sources {
 
     /// Leaves out the tasks whose ids match none of the globs, if there are any.
     pub fn only(&mut self, globs: &[Glob]) {
-        self.only = globs.iter().map(Glob::compile_matcher).collect();
+        self.only = globs.to_vec();
     }
 
     /// How many tasks there are, if that is known before they have been read.
@@ -187,64 +115,30 @@ impl Sources {
     /// The tasks in order, each with an id. Stdin is read until it ends, or soon after `cancel`.
     pub fn into_stream(self, cancel: CancellationToken) -> BoxStream<'static, Item> {
         let Self { sources, defaults, mut ids, targets, only } = self;
-        let items = streams::iter(sources).flat_map(move |source| {
-            let defaults = Arc::clone(&defaults);
-            match source {
-                Source::Scripts(scripts) => streams::iter(scripts)
-                    .map(move |script| Ok(defaults.script(&script, Task::default())))
-                    .boxed(),
-                Source::Manifest(manifest) => streams::iter(manifest.into_tasks()).map(Ok).boxed(),
-                Source::Stdin => stream::tasks(defaults, cancel.clone()).boxed(),
-            }
-        });
-        let items = match targets {
-            Some(targets) => {
-                items.flat_map(move |item| for_each_target(item, Arc::clone(&targets))).boxed()
-            }
-            None => items.boxed(),
-        };
-        let items = items.map(move |item| item.map(|task| ids.assign(task))).boxed();
-        if only.is_empty() { items } else { matching(items, only) }
+        let of_source = move |source: Source| source.into_stream(Arc::clone(&defaults), &cancel);
+        let mut items = streams::iter(sources).flat_map(of_source).boxed();
+        if let Some(targets) = targets {
+            items =
+                items.flat_map(move |item| select::for_each(item, Arc::clone(&targets))).boxed();
+        }
+        items = items.map(move |item| item.map(|one| ids.assign(one))).boxed();
+        if only.is_empty() { items } else { select::only(items, &only) }
     }
 }
 
-/// A glob that matches nothing, beside others that do, is an outcome: it may be a mistyped check.
-fn matching(items: BoxStream<'static, Item>, globs: Vec<GlobMatcher>) -> BoxStream<'static, Item> {
-    let mut globs: Vec<_> = globs.into_iter().map(|glob| (glob, false)).collect();
-    let items = items.map(Some).chain(streams::iter([None])).flat_map(move |item| {
-        streams::iter(match item {
-            Some(Ok(task)) => {
-                let matches = globs.iter_mut().filter(|(glob, _)| glob.is_match(task.name()));
-                Vec::from_iter(
-                    (matches.map(|(_, was_used)| *was_used = true).count() > 0).then_some(Ok(task)),
-                )
+impl Source {
+    fn into_stream(
+        self,
+        defaults: Arc<Defaults>,
+        cancel: &CancellationToken,
+    ) -> BoxStream<'static, Item> {
+        match self {
+            Self::Scripts(scripts) => {
+                let task = move |script| Task { script, ..defaults.apply(Task::default()) };
+                streams::iter(scripts).map(move |script| Ok(task(Some(script)).into())).boxed()
             }
-            Some(refused) => vec![refused],
-            None if globs.iter().all(|(_, was_used)| !was_used) => Vec::new(),
-            None => {
-                let unused = globs
-                    .iter()
-                    .filter(|(_, was_used)| !was_used)
-                    .map(|(glob, _)| glob.glob().glob());
-                unused
-                    .map(|glob| {
-                        Err(Outcome::because(glob, Status::NotStarted, "--only matches no task")
-                            .into())
-                    })
-                    .collect()
-            }
-        })
-    });
-    items.boxed()
-}
-
-fn for_each_target(item: Item, targets: Arc<[String]>) -> BoxStream<'static, Item> {
-    let Ok(task) = item else { return streams::iter([item]).boxed() };
-    let tasks = (0..targets.len()).map(move |index| {
-        let mut task = task.clone();
-        (task.label, task.id) = (Some(format!("{}:{}", task.name(), targets[index])), None);
-        task.args.push(targets[index].clone().into());
-        Ok(task)
-    });
-    streams::iter(tasks).boxed()
+            Self::Manifest(manifest) => streams::iter(manifest.into_tasks()).map(Ok).boxed(),
+            Self::Stdin => stream::tasks(defaults, cancel.clone()).boxed(),
+        }
+    }
 }

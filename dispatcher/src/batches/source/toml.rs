@@ -5,7 +5,7 @@ use std::fmt::Write;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::entry::{Entry, Fault, LineIndex, Tables, unknown_field};
+use crate::core::json::entry::{Entry, Fault, LineIndex, Tables, unknown_field};
 
 const TABLE_NAMES: [&str; 4] = ["defaults", "model", "task", "tool"];
 

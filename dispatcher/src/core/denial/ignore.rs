@@ -17,13 +17,13 @@ pub struct Ignored {
 }
 
 impl Ignored {
-    pub fn new(patterns: &[String], cwd: &Path) -> Self {
+    /// The patterns that are paths must be absolute, with their links followed.
+    pub fn new(patterns: &[String]) -> Self {
         let mut paths = Vec::new();
         let mut names = Vec::new();
         let mut hosts = Vec::new();
-        for pattern in patterns.iter().map(|pattern| globs::anchored(pattern, cwd)) {
+        for pattern in patterns.iter().cloned() {
             if pattern.contains('/') {
-                paths.extend(with_links_followed(&pattern));
                 paths.push(pattern);
             } else {
                 // Hosts have no letter case, and the brackets of an IPv6 address are no class.
@@ -60,16 +60,6 @@ impl Ignored {
     }
 }
 
-/// Refusals name canonical paths, so this follows the links in the start of a pattern.
-fn with_links_followed(pattern: &str) -> Option<String> {
-    let pattern = Path::new(pattern);
-    let (start, real) =
-        pattern.ancestors().find_map(|start| Some((start, start.canonicalize().ok()?)))?;
-    let real = globset::escape(real.to_str()?);
-    let rest = pattern.strip_prefix(start).ok()?.to_str()?;
-    Some(if rest.is_empty() { real } else { format!("{}/{rest}", real.trim_end_matches('/')) })
-}
-
 #[cfg(test)]
 mod tests {
     use subagent_runner::sandbox::Remedy;
@@ -97,7 +87,7 @@ mod tests {
             ("localhost:81", Act::Connect, "[::1]:80", false),
             ("keyctl", Act::Call, "keyctl", true),
         ] {
-            let ignored = Ignored::new(&[pattern.into()], "/w[1]".as_ref());
+            let ignored = Ignored::new(&[globs::anchored(pattern, "/w[1]".as_ref())]);
             let refusal = Refusal::new(act, subject, Remedy::NoSandbox);
             assert_eq!(ignored.covers(&refusal), is_covered, "{pattern} and {subject}");
         }

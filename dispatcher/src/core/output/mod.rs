@@ -2,7 +2,6 @@
 
 mod cause;
 mod colour;
-mod document;
 mod excerpt;
 mod lines;
 mod result;
@@ -12,7 +11,6 @@ mod spool;
 
 pub use cause::{Stderr, StderrScanner};
 pub use colour::plain_text;
-pub use document::Document;
 pub use excerpt::Excerpt;
 pub use result::{Finding, ResultScanner, Stdout};
 pub use router::{Routed, Router};

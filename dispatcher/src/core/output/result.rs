@@ -4,11 +4,11 @@
 //! earlier line, which may only report progress, never takes its place.
 
 use super::colour::Colourless;
-use super::document::{Document, Progress};
 use super::lines::Lines;
 use super::shape::{self, Flaw};
 use super::spool::{Overflow, Spool};
 use crate::core::json::Json;
+use crate::core::json::document::{Document, Progress};
 use crate::core::text::BOM;
 
 /// A long line arrives in pieces. This much of each piece is searched again with the next one, to

@@ -1,33 +1,29 @@
-//! The one description of a task, behind flags and manifests alike.
+//! A task in its two forms: the [`Task`] that a user writes, in which every field is optional, and
+//! the [`ResolvedTask`] that is run, in which each has been checked and has its default.
 
-pub(crate) mod globs;
-mod goal;
+pub mod globs;
+mod limits;
+mod merge;
 mod paths;
+mod resolved;
 mod schema;
 mod values;
+mod variables;
 
 use std::ffi::OsString;
 use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
 
 use clap::{ArgAction, Args};
-pub(crate) use goal::{GOAL_TIMEOUT, GOAL_TOOLS};
-pub use goal::{Role, With};
-pub use paths::Site;
-pub(crate) use paths::{is_abstract_socket, resolve_path};
+pub use limits::{GOAL_TIMEOUT, Limits};
+pub use paths::{Site, is_abstract_socket, resolve_path};
+pub use resolved::{Goal, GoalOptions, Grants, ResolvedTask, Retries, Work};
 pub use schema::Schema;
 use serde::{Deserialize, Serialize};
-use subagent_runner::protocol::Limits;
-pub(crate) use values::choice;
-pub use values::{Adapter, Bytes, Language, NetGrant, Read, Span};
+pub use values::{Adapter, Bytes, Language, NetGrant, Read, Role, Span, With, choice};
+pub use variables::{Secret, SecretSource, Variable};
 
 use crate::core::json::{self, Json};
-use crate::resources::plan::Origin;
-use tokio_util::sync::CancellationToken;
-
-const GIB: u64 = 1 << 30;
 
 /// What to run, and within which limits and grants. A field that is not set has its default.
 #[derive(Clone, Debug, Default, Args, Serialize, Deserialize)]
@@ -152,8 +148,8 @@ pub struct Task {
     pub description: Option<String>,
 
     /// All that a model subagent knows besides its goal, or @FILE
-    #[arg(long, value_name = "TEXT", value_parser = goal::text_or_file, allow_hyphen_values = true, help_heading = "Models")]
-    #[serde(deserialize_with = "goal::context")]
+    #[arg(long, value_name = "TEXT", value_parser = values::text_or_file, allow_hyphen_values = true, help_heading = "Models")]
+    #[serde(deserialize_with = "values::context")]
     pub context: Option<String>,
     /// The model for goals: openai, anthropic, gemini or ollama, and its name
     #[arg(long, value_name = "PROVIDER/NAME", help_heading = "Models")]
@@ -179,168 +175,19 @@ pub struct Task {
     /// A script that gets a subagent's outcome as input, and must answer healthy
     #[arg(long, value_name = "SCRIPT", help_heading = "Models")]
     pub verify: Option<PathBuf>,
-
-    /// The record of the model subagent that it is, or works for.
-    #[arg(skip)]
-    #[serde(skip)]
-    #[doc(hidden)]
-    pub ledger: Option<Arc<crate::features::agent::Ledger>>,
-    /// The machine that it runs on, if that is another.
-    #[arg(skip)]
-    #[serde(skip)]
-    #[doc(hidden)]
-    pub host: Option<Arc<crate::features::remote::Machine>>,
-    /// Where its manifest is, which is its `cwd` on this machine only.
-    #[arg(skip)]
-    #[serde(skip)]
-    #[doc(hidden)]
-    pub manifest_directory: Option<PathBuf>,
-    /// Whether its secrets have been read already, so that an `@` in one names no file.
-    #[arg(skip)]
-    #[serde(skip)]
-    #[doc(hidden)]
-    pub secrets_are_values: bool,
-    /// Stops this task alone.
-    #[arg(skip)]
-    #[serde(skip)]
-    pub cancel: Option<CancellationToken>,
-    /// Gets each line of progress that the task reports.
-    #[arg(skip)]
-    #[serde(skip)]
-    pub progress: Option<tokio::sync::watch::Sender<String>>,
-    /// What started it, if that was a task or a parent agent.
-    #[arg(skip)]
-    #[serde(skip)]
-    pub origin: Option<Origin>,
-    /// Give the script this process's stdin in place of `input`.
-    #[arg(skip)]
-    #[serde(skip)]
-    pub inherit_stdin: bool,
-    /// What a batch makes the id from, by numbering it if it is repeated.
-    #[arg(skip)]
-    #[serde(skip)]
-    pub label: Option<String>,
 }
 
 impl Task {
-    /// Fills in from `weaker`: a single value of this task's wins, and lists add up.
-    #[must_use]
-    pub fn over(self, weaker: &Self) -> Self {
-        let apart = weaker.without_model_for(&self);
-        let weaker = apart.as_ref().unwrap_or(weaker);
-        macro_rules! merged {
-            (single: $($single:ident)*; lists: $($list:ident)*) => {
-                Self {
-                    $($single: self.$single.or_else(|| weaker.$single.clone()),)*
-                    $($list: weaker.$list.iter().cloned().chain(self.$list).collect(),)*
-                    inherit_stdin: self.inherit_stdin,
-                    secrets_are_values: self.secrets_are_values,
-                    label: self.label,
-                }
-            };
-        }
-        merged! {
-            single: id script code language input cwd timeout grace idle_timeout memory cpu_time
-                processes max_output max_file max_result read sandbox watch adapter schema
-                retries retry_delay cold max_calls description cancel progress origin goal context model
-                base_url with role max_turns max_tokens max_summary verify ledger host
-                manifest_directory;
-            lists: args env secret allow_read allow_write allow_socket allow_net allow_tool
-                ignore_denied
-        }
-    }
-
-    /// Finds what is wrong with the task itself, whatever the state of the machine.
-    pub(crate) fn check(&self) -> Result<(), String> {
-        match (&self.script, &self.code, &self.goal) {
-            (None, None, None) => return Err("a task needs `script`, `code` or `goal`".into()),
-            (Some(_), None, None) | (None, Some(_), None) => {}
-            (None, None, Some(goal)) => self.check_goal(goal)?,
-            (.., None) => return Err("a task takes `script` or `code`, not both".into()),
-            (.., Some(_)) => return Err("a task with a `goal` takes no `script` or `code`".into()),
-        }
-        if self.id.as_ref().is_some_and(String::is_empty) {
-            return Err("`id` is empty".into());
-        }
-        let spans = [
-            ("timeout", self.timeout),
-            ("idle_timeout", self.idle_timeout),
-            ("cpu_time", self.cpu_time),
-        ];
-        if let Some((name, _)) = spans.iter().find(|(_, span)| *span == Some(Span(Duration::ZERO)))
-        {
-            return Err(format!("`{name}` must be more than zero"));
-        }
-        if self
-            .env
-            .iter()
-            .chain(&self.secret)
-            .any(|entry| entry.is_empty() || entry.starts_with('='))
-        {
-            return Err("`env` and `secret` take NAME or NAME=VALUE".into());
-        }
-        if self.inherit_stdin && !self.allow_tool.is_empty() {
-            return Err(
-                "replies to tool calls come on stdin, so --stdin cannot have tools; use --input"
-                    .into(),
-            );
-        }
-        if self.inherit_stdin && self.retries.is_some_and(|retries| retries > 0) {
-            return Err(
-                "--stdin cannot be read twice, so it cannot have `retries`; use --input".into()
-            );
-        }
-        globs::check(&self.ignore_denied)
-    }
-
     /// The id, or what stands for it when there is none.
     pub fn name(&self) -> String {
-        let stem = || self.script.as_deref()?.file_stem().map(|s| s.to_string_lossy().into_owned());
-        let kind = self.code.as_ref().map(|_| "code").or(self.goal.as_ref().map(|_| "goal"));
-        self.id.clone().or_else(stem).unwrap_or_else(|| kind.unwrap_or("task").to_owned())
-    }
-
-    pub(crate) fn host_name(&self) -> Option<String> {
-        self.host.as_ref().map(|host| host.name.clone())
-    }
-
-    /// The id without any number that a batch added, which depends on the task's position.
-    pub(crate) fn label(&self) -> String {
-        self.label.clone().unwrap_or_else(|| self.name())
-    }
-
-    pub(crate) fn limits(&self) -> Limits {
-        Limits {
-            timeout: self.timeout.map_or(Duration::from_secs(30), |span| span.0),
-            grace: self.grace.map_or(Duration::from_secs(1), |span| span.0),
-            memory: self.memory.map_or(GIB, |bytes| bytes.0),
-            cpu_time: self.cpu_time.map(|span| span.0),
-            processes: self.processes.map_or(256, NonZeroU32::get),
-            max_file: self.max_file.map_or(GIB, |bytes| bytes.0),
+        if let Some(id) = &self.id {
+            return id.clone();
         }
-    }
-
-    pub(crate) fn max_output(&self) -> u64 {
-        self.max_output.map_or(GIB, |bytes| bytes.0)
-    }
-
-    pub(crate) fn retry_delay(&self) -> Duration {
-        self.retry_delay.map_or(Duration::from_secs(1), |span| span.0)
-    }
-
-    pub(crate) fn max_calls(&self) -> u64 {
-        self.max_calls.unwrap_or(1000)
-    }
-
-    pub(crate) fn max_result(&self) -> u64 {
-        self.max_result.map_or(1 << 20, |bytes| bytes.0)
-    }
-}
-
-/// The name and value for an entry of `env`. A name that the caller lacks has none.
-pub(crate) fn variable(entry: &str) -> Option<(OsString, OsString)> {
-    match entry.split_once('=') {
-        Some((name, value)) => Some((name.into(), value.into())),
-        None => Some((entry.into(), std::env::var_os(entry)?)),
+        match self.script.as_deref().and_then(|script| script.file_stem()) {
+            Some(stem) => stem.to_string_lossy().into_owned(),
+            None if self.code.is_some() => "code".into(),
+            None if self.goal.is_some() => "goal".into(),
+            None => "task".into(),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Task, globs};
+use super::{Secret, SecretSource, Task, globs};
 
 /// Where tasks are to run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,13 +21,14 @@ impl Site {
 }
 
 /// A path as a task means it: `~` is the caller's home, and a relative path begins at `start`.
-pub(crate) fn resolve_path(path: &Path, start: &Path) -> PathBuf {
+pub fn resolve_path(path: &Path, start: &Path) -> PathBuf {
     let in_home =
         path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
     in_home.unwrap_or_else(|| start.join(path))
 }
 
-pub(crate) fn is_abstract_socket(path: &Path) -> bool {
+/// Whether an entry of `allow_socket` is an abstract name, and no path.
+pub fn is_abstract_socket(path: &Path) -> bool {
     path.as_os_str().as_encoded_bytes().starts_with(b"@")
 }
 
@@ -37,17 +38,18 @@ impl Task {
     pub(crate) fn anchored(mut self, start: &Path, site: Site) -> Self {
         let files = self.allow_read.iter_mut().chain(&mut self.allow_write);
         let sockets = self.allow_socket.iter_mut().filter(|path| !is_abstract_socket(path));
-        files.chain(sockets).for_each(|path| *path = site.resolve(path, start));
+        for path in files.chain(sockets) {
+            *path = site.resolve(path, start);
+        }
         if site == Site::Here {
             for pattern in &mut self.ignore_denied {
                 *pattern = globs::anchored(pattern, start);
             }
         }
+        // A secret's file is on this machine, wherever the task runs.
         for entry in &mut self.secret {
-            if let Some((name, file)) =
-                entry.split_once("=@").filter(|(name, _)| !name.contains('='))
-            {
-                *entry = format!("{name}=@{}", resolve_path(file.as_ref(), start).display());
+            if let Secret { name, source: SecretSource::File(file) } = Secret::parse(entry) {
+                *entry = format!("{name}=@{}", resolve_path(&file, start).display());
             }
         }
         self
@@ -55,8 +57,10 @@ impl Task {
 
     /// The files that its secrets come from.
     pub(crate) fn secret_files(&self) -> impl Iterator<Item = PathBuf> {
-        let files =
-            self.secret.iter().filter_map(|entry| entry.split_once('=')?.1.strip_prefix('@'));
-        files.map(|file| resolve_path(file.as_ref(), self.cwd.as_deref().unwrap_or(".".as_ref())))
+        let start = self.cwd.as_deref().unwrap_or(Path::new("."));
+        self.secret.iter().filter_map(move |entry| match Secret::parse(entry).source {
+            SecretSource::File(file) => Some(resolve_path(&file, start)),
+            SecretSource::Environment | SecretSource::Value(_) => None,
+        })
     }
 }

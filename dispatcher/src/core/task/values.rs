@@ -15,14 +15,14 @@ use subagent_runner::sandbox::{Destination, Network};
 use crate::core::json::Json;
 use crate::core::text;
 
-const LONGEST_SPAN: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+const MAX_SPAN: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 /// A length of time: `500ms`, `30s`, `2m`, or a number of seconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span(pub Duration);
 
 /// A size: `64M`, `1GiB`, or a number of bytes. K, M and G are binary however they are spelled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Bytes(pub u64);
 
 /// The language of inline code.
@@ -66,6 +66,43 @@ pub enum Read {
     Workspace,
 }
 
+/// Whether a model subagent may hand work on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// Does the work itself
+    #[default]
+    Leaf,
+    /// May spawn subagents, within --max-depth
+    Orchestrator,
+}
+
+/// An installed agent program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum With {
+    /// Claude Code
+    Claude,
+    /// Codex
+    Codex,
+    /// Gemini CLI
+    Gemini,
+    /// Hermes Agent
+    Hermes,
+}
+
+impl With {
+    /// The name of its executable.
+    pub(crate) fn program_name(self) -> &'static str {
+        match self {
+            Self::Claude => "claude",
+            Self::Codex => "codex",
+            Self::Gemini => "gemini",
+            Self::Hermes => "hermes",
+        }
+    }
+}
+
 /// One entry of a task's `allow_net`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NetGrant {
@@ -76,6 +113,15 @@ pub enum NetGrant {
 }
 
 impl NetGrant {
+    /// The entries that give exactly this network.
+    pub(crate) fn list_for(network: &Network) -> Vec<Self> {
+        match network {
+            Network::Open => vec![Self::All(true)],
+            Network::Only(destinations) => destinations.iter().cloned().map(Self::To).collect(),
+        }
+    }
+
+    /// The network that these entries give.
     pub(crate) fn network(grants: &[Self]) -> Network {
         if grants.last() == Some(&Self::All(true)) {
             return Network::Open;
@@ -99,7 +145,7 @@ impl FromStr for Span {
             // To humantime, `2M` is two months.
             Err(_) => humantime::parse_duration(&text.trim().to_lowercase()).ok(),
         };
-        span.filter(|span| *span <= LONGEST_SPAN).map(Self).ok_or_else(|| {
+        span.filter(|span| *span <= MAX_SPAN).map(Self).ok_or_else(|| {
             format!("`{text}` is not a time such as 500ms, 30s or 2m, of at most ten years")
         })
     }
@@ -139,11 +185,21 @@ impl fmt::Display for Bytes {
 }
 
 pub fn json_or_file(text: &str) -> Result<Json, String> {
+    text_or_file(text)?.parse().map_err(|error| format!("not JSON or @FILE: {error}"))
+}
+
+pub fn text_or_file(text: &str) -> Result<String, String> {
     match text.strip_prefix('@') {
-        Some(path) => text::read(Path::new(path)).map_err(|error| format!("{error:#}"))?.parse(),
-        None => text.parse(),
+        Some(file) => text::read(file.as_ref()).map_err(|why| format!("{why:#}")),
+        None => Ok(text.to_owned()),
     }
-    .map_err(|error| format!("not JSON or @FILE: {error}"))
+}
+
+/// Reads a goal's `context`, which is text, or any other JSON as its text.
+pub fn context<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let as_text =
+        |json: Json| serde_json::from_str(json.as_str()).unwrap_or_else(|_| json.into_string());
+    Ok(Option::<Json>::deserialize(deserializer)?.map(as_text))
 }
 
 /// A manifest's scalar as the word that a flag would be given.
@@ -173,7 +229,7 @@ macro_rules! deserialize_as_flag {
 }
 
 deserialize_as_flag!(Span: str::parse, Bytes: str::parse, Language: choice, Read: choice, Adapter: choice);
-deserialize_as_flag!(super::Role: choice, super::With: choice);
+deserialize_as_flag!(Role: choice, With: choice);
 
 impl Serialize for Span {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {

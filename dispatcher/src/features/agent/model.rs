@@ -14,8 +14,8 @@ use reqwest::Url;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Usage;
-use crate::resources::web::{self, Chooser};
+use crate::core::budget::Usage;
+use crate::resources::web::{self, ChosenBy};
 
 /// Name, wire format, the variables that may hold the key, and the default URL.
 const PROVIDERS: [(&str, AdapterKind, &[&str], &str); 4] = [
@@ -29,13 +29,14 @@ const PROVIDERS: [(&str, AdapterKind, &[&str], &str); 4] = [
     ),
     ("ollama", AdapterKind::OpenAI, &[], "http://localhost:11434/v1/"),
 ];
-const LEAST_OUTPUT_LIMIT: u64 = 4096;
+/// Every model can give at least this many tokens in one answer.
+const MIN_OUTPUT_LIMIT: u64 = 4096;
 /// For a server that does not count tokens.
 const BYTES_PER_TOKEN: usize = 4;
 const RETRIES: u32 = 4;
 const FIRST_DELAY: Duration = Duration::from_millis(500);
-const LONGEST_DELAY: Duration = Duration::from_secs(5 * 60);
-const REQUEST_PATIENCE: Duration = Duration::from_secs(10 * 60);
+const MAX_DELAY: Duration = Duration::from_secs(5 * 60);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 /// In the arguments of a call, holds what the model wrote in place of JSON.
 pub const MALFORMED: &str = "malformed_arguments";
@@ -90,7 +91,8 @@ impl Model {
         let &(_, format, variables, usual) = found.context(
             "`model` is PROVIDER/NAME: openai, anthropic, gemini or ollama; for another server use openai/NAME and --base-url",
         )?;
-        let (usual, key) = (parse_url(usual)?, first_set(variables));
+        let usual = parse_url(usual)?;
+        let key = first_set(variables);
         if let (None, None, [variable, ..]) = (&key, base_url, variables) {
             bail!("there is no key for {model}: set {variable}");
         }
@@ -110,20 +112,20 @@ impl Model {
             // The others cache a conversation's earlier turns unasked.
             request.messages.push(last.with_options(CacheControl::Ephemeral));
         }
-        let http = web::client(&self.url, Chooser::User).await?.clone();
+        let http = web::client(&self.url, ChosenBy::User).await?.clone();
         let client = genai::Client::builder().with_reqwest(http).build()?;
         let options = ChatOptions::default()
             .with_capture_raw_body(true)
             .with_normalize_reasoning_content(true);
         // A larger cap than the model's own would be refused.
-        let cap = (tokens_left < LEAST_OUTPUT_LIMIT).then_some(tokens_left as u32);
+        let cap = (tokens_left < MIN_OUTPUT_LIMIT).then_some(tokens_left as u32);
         let options = ChatOptions { max_tokens: cap, ..options };
         let sent = request.messages.iter().map(ChatMessage::size).sum::<usize>()
             + request.system.as_ref().map_or(0, String::len);
         let mut retries = 0..RETRIES;
         loop {
             let asking = client.exec_chat(self.target(), request.clone(), Some(&options));
-            let answer = tokio::time::timeout(REQUEST_PATIENCE, asking).await;
+            let answer = tokio::time::timeout(REQUEST_TIMEOUT, asking).await;
             let error = match answer.context("the model did not answer in 10 minutes")? {
                 Ok(response) => return Ok(read(response, sent)),
                 Err(genai::Error::ChatResponseGeneration { response_body, cause, .. }) => {
@@ -149,7 +151,7 @@ impl Model {
 
 /// How long to wait before trying again, if that could help.
 fn delay(error: &genai::Error, retry: u32) -> Option<Duration> {
-    let is_passing = match (error.status(), error) {
+    let is_temporary = match (error.status(), error) {
         (Some(status), _) => status.is_server_error() || matches!(status.as_u16(), 408 | 429),
         (None, genai::Error::WebModelCall { webc_error: webc::Error::Reqwest(why), .. }) => {
             !why.is_builder()
@@ -162,9 +164,9 @@ fn delay(error: &genai::Error, retry: u32) -> Option<Duration> {
         Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok(),
     });
     // Subagents that were refused together must not come back together.
-    let jitter = 1.0 - (crate::random() % 250) as f64 / 1000.0;
+    let jitter = 1.0 - fastrand::f64() / 4.0;
     let delay = asked.unwrap_or((FIRST_DELAY * 2u32.pow(retry)).mul_f64(jitter));
-    (is_passing && delay <= LONGEST_DELAY).then_some(delay)
+    (is_temporary && delay <= MAX_DELAY).then_some(delay)
 }
 
 fn explain(error: genai::Error, base: &Url) -> anyhow::Error {
@@ -194,11 +196,9 @@ fn read(response: ChatResponse, sent_bytes: usize) -> Reply {
     let count = |tokens: Option<i32>, bytes: usize| {
         tokens.map_or(bytes / BYTES_PER_TOKEN, |tokens| tokens.max(0) as usize) as u64
     };
-    let (raw, used) = (response.captured_raw_body.clone().unwrap_or_default(), &response.usage);
-    let (input, output) = (
-        count(used.prompt_tokens, sent_bytes),
-        count(used.completion_tokens, response.content.size()),
-    );
+    let raw = response.captured_raw_body.clone().unwrap_or_default();
+    let input = count(response.usage.prompt_tokens, sent_bytes);
+    let output = count(response.usage.completion_tokens, response.content.size());
     let usage = Usage::of_tokens(input, output, raw["usage"]["cost"].as_f64());
     let text = response.texts().concat();
     let turn = match (&response.stop_reason, complaint(&raw)) {
@@ -241,7 +241,9 @@ fn mend(body: Value, cause: &str, model: &ModelIden) -> Result<ChatResponse> {
         }
     };
     let mut content = MessageContent::from_tool_calls(calls.iter().enumerate().map(call).collect());
-    choice["message"]["content"].as_str().inspect(|text| content.prepend(text.to_string()));
+    if let Some(text) = choice["message"]["content"].as_str() {
+        content.prepend(text.to_owned());
+    }
     Ok(ChatResponse {
         content,
         reasoning_content: None,

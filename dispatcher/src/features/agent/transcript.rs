@@ -3,9 +3,9 @@
 use genai::chat::{ChatMessage, ChatRequest, ContentPart};
 use serde_json::json;
 
+use crate::core::finish::DEFAULT_ERROR_CHARS;
 use crate::core::json::Json;
 use crate::core::mask::Mask;
-use crate::core::outcome::ERROR_CHARS;
 use crate::core::output::Excerpt;
 use crate::core::text;
 
@@ -40,7 +40,9 @@ impl Transcript {
         if let Some(instructions) = request.system.as_ref().filter(|_| self.messages == 0) {
             self.write("system", instructions);
         }
-        request.messages.iter().skip(self.messages).for_each(|message| self.add(message));
+        for message in request.messages.iter().skip(self.messages) {
+            self.add(message);
+        }
     }
 
     pub fn add(&mut self, message: &ChatMessage) {
@@ -61,23 +63,26 @@ impl Transcript {
         }
     }
 
-    /// Keeps the last `most` characters of the model's own words.
-    pub fn note(&mut self, words: &str, most: usize) {
+    /// Keeps the last `max_chars` characters of the model's own words.
+    pub fn note(&mut self, words: &str, max_chars: usize) {
         let all = [self.said.as_str(), words.trim()].join("\n");
-        let start = all.char_indices().rev().take(most).last().map_or(0, |(at, _)| at);
+        let start = all.char_indices().rev().take(max_chars).last().map_or(0, |(at, _)| at);
         self.said = all[start..].trim().to_owned();
     }
 
     /// The work so far, if there is any.
     pub fn partial(&self, mask: &Mask) -> Option<Json> {
+        if self.last_call.is_none() && self.said.is_empty() {
+            return None;
+        }
         let mut partial = json!({ "summary": self.said });
-        self.last_call
-            .as_ref()
-            .inspect(|call| partial["last_call"] = mask.line(call, ERROR_CHARS).into());
-        (self.last_call.is_some() || !self.said.is_empty()).then(|| mask.json(Json::of(&partial)))
+        if let Some(call) = &self.last_call {
+            partial["last_call"] = mask.line(call, DEFAULT_ERROR_CHARS).into();
+        }
+        Some(Json::of(&partial))
     }
 
-    pub fn take_text(&mut self, mask: &Mask) -> String {
-        std::mem::replace(self, Self::new(mask)).excerpt.into_text(mask)
+    pub fn into_excerpt(self) -> Excerpt {
+        self.excerpt
     }
 }

@@ -3,206 +3,216 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use subagent_runner::protocol::Exit;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::unix::pipe::{Receiver, Sender};
-use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
-use tokio::time::timeout;
-
-use super::message::{GREETING, News, Order, PULSE, SILENCE, Settings, VERSION, line};
-use super::parcel::Parcel;
-use crate::core::outcome::{Outcome, Status};
-use crate::core::task::Task;
-use crate::core::text;
-use crate::engine::dispatcher::Dispatcher;
-use crate::resources::pool::{CommandLine, Daemon, Death};
-use crate::resources::store::Log;
 use subagent_runner::lock;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-/// `pip` and `cargo` install where a shell that ssh starts seldom looks. The login shell may be any.
-const USUAL_COMMAND: &str =
-    r#"sh -c 'PATH="$PATH:$HOME/.local/bin:$HOME/.cargo/bin" exec dispatcher remote'"#;
-const LOGIN_PATIENCE: Duration = Duration::from_secs(60);
-const MOST_BANNER_BYTES: u64 = 1 << 20;
-const LONGEST_LINE: usize = 4 * text::MOST_INPUT_BYTES as usize;
+use super::Connector;
+use super::login::Login;
+use super::message::{FromHost, PULSE_INTERVAL, SILENCE_TIMEOUT, ToHost, line};
+use super::packed::{Portable, SentScripts};
+use crate::core::finish::{Draft, Failure, MAX_QUICK_BYTES, Printed};
+use crate::core::log::Log;
+use crate::core::mask::Mask;
+use crate::core::outcome::{Outcome, Status};
+use crate::core::task::ResolvedTask;
+use crate::core::text;
+use crate::resources::blocking;
+use crate::resources::queue::Permit;
+use crate::resources::secrets::Secrets;
 
-/// Dropping it closes the far side's stdin, which ends it.
+/// An outcome can come with a log that holds an oversized result, which JSON then escapes.
+const MAX_LINE_BYTES: usize = 4 * text::MAX_INPUT_BYTES as usize;
+
+/// Dropping it closes the far side's stdin, which ends that.
 pub struct Connection {
-    orders: mpsc::UnboundedSender<Order>,
-    out: Arc<Mutex<Out>>,
+    outgoing: mpsc::UnboundedSender<ToHost>,
+    sent: Arc<Mutex<Sent>>,
+    secrets: Arc<Secrets>,
 }
 
+/// What has been sent on a connection.
 #[derive(Default)]
-struct Out {
-    tasks: HashMap<u64, oneshot::Sender<(Outcome, Option<Log>)>>,
+struct Sent {
+    /// By number, the tasks whose ends are awaited.
+    waiting: HashMap<u64, oneshot::Sender<(Outcome, Option<Log>)>>,
     last_number: u64,
-    scripts: HashMap<PathBuf, usize>,
+    scripts: SentScripts,
     is_lost: bool,
 }
 
-impl Out {
-    /// Something that the login shell started may print too, even into the middle of a line.
-    fn hear(&mut self, line: &[u8]) {
-        match serde_json::from_slice(line) {
-            Ok(News::Ended(number, outcome, log)) => {
-                self.tasks.remove(&number).map(|task| task.send((*outcome, log)).is_ok());
-            }
-            Ok(News::Pulse(last, running)) => {
-                self.tasks.retain(|number, _| *number > last || running.contains(number))
-            }
-            Err(_) => {}
+/// Stops a task on the far side when it is dropped, unless the task has ended.
+struct StopOnDrop<'a> {
+    connection: &'a Connection,
+    number: u64,
+}
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        if lock(&self.connection.sent).waiting.contains_key(&self.number) {
+            let _ = self.connection.outgoing.send(ToHost::Cancel(self.number));
         }
     }
 }
 
 impl Connection {
-    pub async fn open(
-        dispatcher: &Dispatcher,
-        host: &str,
-        binary: Option<&str>,
-        place: OwnedSemaphorePermit,
-    ) -> Result<Self> {
-        let command = match binary {
-            Some(binary) => {
-                // The command starts in the home directory.
-                let path =
-                    binary.strip_prefix("~/").map_or(binary.into(), |rest| format!("./{rest}"));
-                format!("{} remote", shlex::try_quote(&path)?)
+    pub fn new(login: Login, connector: &Connector, permit: Permit) -> Self {
+        let (outgoing, queued) = mpsc::unbounded_channel();
+        let _ = outgoing.send(ToHost::Begin(connector.settings));
+        let sent = Arc::<Mutex<Sent>>::default();
+        let connection =
+            Self { outgoing, sent: Arc::clone(&sent), secrets: Arc::clone(&connector.secrets) };
+        tokio::spawn(async move {
+            let Login { ssh, stdin, stdout } = login;
+            tokio::select! {
+                () = send_all(queued, stdin) => {}
+                () = receive_all(stdout, &sent) => {}
             }
-            None => USUAL_COMMAND.to_owned(),
-        };
-        // A master that this ssh started would end with it, and take the user's other sessions along.
-        let words =
-            ["ssh", "-T", "-o", "ControlMaster=no", "--", host, &command].map(Into::into).into();
-        let ssh = CommandLine { words, env: Default::default(), cwd: std::env::current_dir()? };
-        let (daemon, stdout, stdin) = dispatcher.pool().start_daemon(&ssh).await?;
-        let mut stdout = BufReader::new(stdout);
-        let Some(version) = timeout(LOGIN_PATIENCE, greeting(&mut stdout))
-            .await
-            .context("the host did not answer")?
-        else {
-            drop(stdin);
-            return Err(explain(daemon.end().await));
-        };
-        ensure!(version == VERSION, "the host has dispatcher {version}; {}", how_to_install());
-
-        let (orders, queued) = mpsc::unbounded_channel();
-        orders.send(Order::Begin(Settings::of(dispatcher.config()))).ok();
-        let out = Arc::default();
-        tokio::spawn(carry(queued, stdin, stdout, Arc::clone(&out), (daemon, place)));
-        Ok(Self { orders, out })
+            *lock(&sent) = Sent { is_lost: true, ..Sent::default() };
+            ssh.end().await;
+            drop(permit);
+        });
+        connection
     }
 
-    /// An error means that the task has not started.
     pub async fn run(
         &self,
-        dispatcher: &Dispatcher,
-        task: Task,
+        task: ResolvedTask,
+        manifest_directory: Option<PathBuf>,
         cancel: &CancellationToken,
-    ) -> Result<Outcome> {
-        let (id, (sender, mut ended)) = (task.name(), oneshot::channel());
-        let number = {
-            let mut out = lock(&self.out);
-            ensure!(!out.is_lost, "the connection was lost before it started");
-            let (parcel, number) = (Parcel::pack(task, &mut out.scripts)?, out.last_number + 1);
-            out.last_number = number;
-            out.tasks.insert(number, sender);
-            self.orders.send(Order::Run(number, Box::new(parcel))).ok();
-            number
-        };
+    ) -> Result<Draft, Failure> {
+        let id = task.id.clone();
+        let (sent, secrets) = (Arc::clone(&self.sent), Arc::clone(&self.secrets));
+        let gathering = blocking::run(move || {
+            let has_been_sent = |script: &_| lock(&sent).scripts.contains(script);
+            Portable::gather(task, manifest_directory.as_deref(), &secrets, has_been_sent)
+        });
+        let portable = cancel.run_until_cancelled(gathering).await;
+        let portable = portable.ok_or_else(Failure::cancelled_before_start)?;
+
+        let (report_end, mut ended) = oneshot::channel();
+        let number = self.send(portable.map_err(Failure::not_started)?, report_end)?;
+        let stop = StopOnDrop { connection: self, number };
         let ending = match cancel.run_until_cancelled(&mut ended).await {
             Some(ending) => ending,
             None => {
-                self.orders.send(Order::Cancel(number)).ok();
+                drop(stop);
                 ended.await
             }
         };
-        let Ok((outcome, log)) = ending else {
-            return Ok(Outcome::because(
-                &id,
-                Status::Unknown,
-                "the connection was lost while it ran",
-            ));
-        };
-        let log = match log {
-            Some(log) => dispatcher.keep(&id, &log).await,
-            None => None,
-        };
-        Ok(Outcome { id, log, ..outcome })
+        let (outcome, log) = ending
+            .map_err(|_| Failure::new(Status::Unknown, "the connection was lost while it ran"))?;
+        // The far side has masked both.
+        let printed = log.map_or(Printed::Nothing, Printed::Log);
+        Ok(Draft { outcome: Outcome { id, ..outcome }, mask: Mask::default(), printed })
+    }
+
+    /// Returns the task's number.
+    fn send(
+        &self,
+        portable: Portable,
+        report_end: oneshot::Sender<(Outcome, Option<Log>)>,
+    ) -> Result<u64, Failure> {
+        let mut sent = lock(&self.sent);
+        if sent.is_lost {
+            return Err(Failure::not_started("the connection was lost before it started"));
+        }
+        sent.last_number += 1;
+        let number = sent.last_number;
+        sent.waiting.insert(number, report_end);
+        // This is done under the lock, so that a script is sent before any task that relies on that.
+        let _ = self.outgoing.send(ToHost::Run(number, portable.pack(&mut sent.scripts)));
+        Ok(number)
     }
 }
 
-/// The far side's version. `None` if the output ends without it.
-async fn greeting(stdout: &mut BufReader<Receiver>) -> Option<String> {
-    let mut lines = stdout.take(MOST_BANNER_BYTES).split(b'\n');
+/// Returns when the connection has been dropped.
+async fn send_all(mut queued: mpsc::UnboundedReceiver<ToHost>, mut stdin: Sender) {
+    let mut last_sent = 0;
     loop {
-        if let Some(version) = lines.next_segment().await.ok()??.strip_prefix(GREETING.as_bytes()) {
-            return Some(text::one_line(&String::from_utf8_lossy(version), 20));
+        let message = match timeout(PULSE_INTERVAL, queued.recv()).await {
+            Ok(Some(message)) => message,
+            Ok(None) => return,
+            Err(_) => ToHost::Pulse { last_sent },
+        };
+        if let ToHost::Run(number, _) = message {
+            last_sent = number;
+        }
+        if stdin.write_all(line(&message).as_bytes()).await.is_err() {
+            // What the far side has already said is still read.
+            return std::future::pending().await;
         }
     }
 }
 
-fn how_to_install() -> String {
-    format!(
-        "install {VERSION} there, by copying this binary to ~/.local/bin, or give --remote-binary PATH"
-    )
-}
-
-fn explain(Death { exit, cause }: Death) -> anyhow::Error {
-    const SSH_FAILED: i32 = 255;
-    match (exit, cause) {
-        (Some(Exit::Code(126 | 127)), _) => {
-            anyhow!("the host has no dispatcher; {}", how_to_install())
-        }
-        (Some(Exit::Code(SSH_FAILED)) | None, Some(cause)) => anyhow!(cause),
-        (Some(Exit::Code(code @ ..SSH_FAILED)), cause) => {
-            anyhow!(
-                "the host's dispatcher did not start; {} ({})",
-                how_to_install(),
-                cause.unwrap_or(format!("exit {code}"))
-            )
-        }
-        _ => anyhow!("ssh {}", crate::core::verdict::describe(exit)),
-    }
-}
-
-/// Carries orders and news until either side has gone.
-async fn carry(
-    mut orders: mpsc::UnboundedReceiver<Order>,
-    mut stdin: Sender,
-    mut stdout: BufReader<Receiver>,
-    out: Arc<Mutex<Out>>,
-    (daemon, _place): (Daemon, OwnedSemaphorePermit),
-) {
-    let sending = async move {
-        while let Some(order) = timeout(PULSE, orders.recv()).await.unwrap_or(Some(Order::Pulse)) {
-            if stdin.write_all(line(&order).as_bytes()).await.is_err() {
-                // What the far side has already said is still read.
-                return std::future::pending().await;
+/// Returns when the far side has gone, or has fallen silent.
+async fn receive_all(mut stdout: BufReader<Receiver>, sent: &Mutex<Sent>) {
+    let mut line = Vec::new();
+    while let Ok(Ok(bytes @ [_, ..])) = timeout(SILENCE_TIMEOUT, stdout.fill_buf()).await
+        && line.len() < MAX_LINE_BYTES
+    {
+        let length = memchr::memchr(b'\n', bytes).map_or(bytes.len(), |end| end + 1);
+        line.extend_from_slice(&bytes[..length]);
+        stdout.consume(length);
+        if line.ends_with(b"\n") {
+            let whole = std::mem::take(&mut line);
+            let is_slow = whole.len() > MAX_QUICK_BYTES;
+            if let Ok(message) =
+                blocking::run_if(is_slow, move || serde_json::from_slice(&whole)).await
+            {
+                lock(sent).receive(message);
             }
         }
-    };
-    let receiving = async {
-        let mut line = Vec::new();
-        while let Ok(Ok(bytes @ [_, ..])) = timeout(SILENCE, stdout.fill_buf()).await
-            && line.len() < LONGEST_LINE
+    }
+}
+
+impl Sent {
+    fn receive(&mut self, message: FromHost) {
+        match message {
+            FromHost::Ended(number, outcome, log) => {
+                if let Some(waiting) = self.waiting.remove(&number) {
+                    let _ = waiting.send((*outcome, log));
+                }
+            }
+            FromHost::Pulse { last_sent, running } => {
+                self.waiting.retain(|number, _| *number > last_sent || running.contains(number));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn dropping_a_task_asks_the_far_side_to_stop_it() {
+        let (outgoing, mut queued) = mpsc::unbounded_channel();
+        let connection = Connection { outgoing, sent: Arc::default(), secrets: Arc::default() };
+        let (task, never) = (ResolvedTask::of_json(json!({"code": ""})), CancellationToken::new());
         {
-            let length = memchr::memchr(b'\n', bytes).map_or(bytes.len(), |end| end + 1);
-            line.extend_from_slice(&bytes[..length]);
-            stdout.consume(length);
-            if line.ends_with(b"\n") {
-                lock(&out).hear(&std::mem::take(&mut line));
+            let running = pin!(connection.run(task, None, &never));
+            tokio::select! {
+                _ = running => panic!("no outcome has come"),
+                message = queued.recv() => assert!(matches!(message, Some(ToHost::Run(1, _)))),
             }
         }
-    };
-    tokio::select! {
-        () = sending => {}
-        () = receiving => {}
+        assert!(matches!(queued.try_recv(), Ok(ToHost::Cancel(1))));
     }
-    *lock(&out) = Out { is_lost: true, ..Out::default() };
-    daemon.end().await;
+
+    #[test]
+    fn a_pulse_gives_up_only_the_tasks_that_were_lost() {
+        let mut sent = Sent::default();
+        sent.waiting.extend((1..=3).map(|number| (number, oneshot::channel().0)));
+        sent.receive(FromHost::Pulse { last_sent: 2, running: vec![2] });
+        assert_eq!([1, 2, 3].map(|number| sent.waiting.contains_key(&number)), [false, true, true]);
+    }
 }

@@ -1,57 +1,59 @@
-//! What the two sides say, a line of JSON each. Both must be the same version, so this is no
+//! What the two sides say, a line of JSON each. Both must be of the same version, so this is no
 //! stable format. Only the greeting is.
+//!
+//! Each side skips a line that it cannot read, since something that a login shell has started may
+//! write on the connection too. The pulses then show which task's message was lost.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::parcel::Parcel;
+use crate::core::finish::OutputOptions;
 use crate::core::json::Json;
+use crate::core::log::Log;
 use crate::core::outcome::Outcome;
-use crate::engine::config::Config;
-use crate::resources::store::Log;
 
 /// The far side's first line, before its version. A login shell may have printed anything earlier.
 pub const GREETING: &str = "dispatcher-remote ";
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// A connection can die without closing, so each side speaks this often.
-pub const PULSE: Duration = Duration::from_secs(5);
+pub const PULSE_INTERVAL: Duration = Duration::from_secs(5);
 /// After this much silence, the other side is taken to be gone.
-pub const SILENCE: Duration = Duration::from_secs(30);
+pub const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What the far side takes over of the near side's [`Config`].
-#[derive(Serialize, Deserialize)]
-pub struct Settings(usize, bool, bool, u32, Duration);
-
-impl Settings {
-    pub fn of(config: &Config) -> Self {
-        Self(config.error_chars, config.stats, config.keep_logs, config.max_depth, config.keep_warm)
-    }
-
-    pub fn over(self, config: Config) -> Config {
-        let Self(error_chars, stats, keep_logs, max_depth, keep_warm) = self;
-        Config { error_chars, stats, keep_logs, max_depth, keep_warm, ..config }
-    }
+/// The part of the near side's configuration that the far side takes over.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Settings {
+    pub output: OutputOptions,
+    pub max_depth: u32,
+    pub keep_warm: Duration,
 }
 
+/// Tasks are numbered from 1, in the order in which they are sent.
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum ToHost {
     Begin(Settings),
-    /// Tasks are numbered in order.
-    Run(u64, Box<Parcel>),
+    /// The task is a [`super::packed::PackedTask`]. It is read apart from its number, so that the far
+    /// side can say which task it could not read.
+    Run(u64, Box<serde_json::value::RawValue>),
     Cancel(u64),
-    Pulse,
+    Pulse {
+        last_sent: u64,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum News {
+pub enum FromHost {
     Ended(u64, Box<Outcome>, Option<Log>),
-    /// The last task that has arrived, and those that still run. Any other's end has been told.
-    Pulse(u64, Vec<u64>),
+    /// A task up to `last_sent` that is not `running` has ended, or has never arrived.
+    Pulse {
+        last_sent: u64,
+        running: Vec<u64>,
+    },
 }
 
-/// A line of its own, whatever something that the login shell started has printed.
+/// The message on a line of its own, whatever was printed before it.
 pub fn line(message: &impl Serialize) -> String {
     format!("\n{}\n", Json::of(message).as_str())
 }

@@ -1,38 +1,29 @@
 //! `http`: a request to a host that the task may reach, checked again at each redirect.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::net::SocketAddr;
 
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Method, Response, StatusCode, Url};
-use serde::Deserialize;
 use serde_json::json;
 use subagent_runner::sandbox::{Act, Destination, Host, Network, Refusal, Remedy};
 
-use super::{Answer, Caller, MOST_MESSAGE_BYTES, ToolError};
+use super::ToolCalls;
+use crate::core::evidence::List;
 use crate::core::json::Json;
-use crate::resources::web::{self, Chooser};
+use crate::core::tools::{Answer, MAX_MESSAGE_BYTES, ToolError, params};
+use crate::resources::blocking;
+use crate::resources::web::{self, ChosenBy};
 
-const MOST_REDIRECTS: usize = 10;
-/// A body beyond this waits for one of the task's few turns to download.
-const SMALL_BODY: usize = 64 << 10;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Params {
-    url: String,
-    method: Option<String>,
-    #[serde(default)]
-    headers: BTreeMap<String, String>,
-    /// Text, or any other JSON to send as JSON.
-    body: Option<Json>,
-}
+const MAX_REDIRECTS: usize = 10;
+/// Only a few of a task's bodies that are larger than this are read at once, to bound its memory.
+const SMALL_BODY_BYTES: usize = 64 << 10;
 
 fn failed(error: impl std::error::Error + Send + Sync + 'static) -> ToolError {
-    ToolError::new("failed", anyhow::Error::new(error))
+    ToolError::failed(anyhow::Error::new(error))
 }
 
-pub async fn call(caller: &Caller<'_>, params: Params) -> Answer {
+pub async fn call(calls: &ToolCalls, params: params::Http) -> Answer {
     let mut url = Url::parse(&params.url)
         .map_err(|why| ToolError::invalid_params(format!("`url`: {why}")))?;
     let mut method: Method = params
@@ -54,22 +45,20 @@ pub async fn call(caller: &Caller<'_>, params: Params) -> Answer {
             json.as_str().to_owned()
         })
     });
-    for _ in 0..=MOST_REDIRECTS {
-        let target = permitted(caller, &url)?;
-        let client = web::client(&url, Chooser::Script)
-            .await
-            .map_err(|why| ToolError::new("failed", why))?;
+    for _ in 0..=MAX_REDIRECTS {
+        let target = permitted(calls, &url).await?;
+        let client = web::client(&url, ChosenBy::Script).await.map_err(ToolError::failed)?;
         let mut request = client.request(method.clone(), target).headers(headers.clone());
         if let Some(body) = &body {
             request = request.body::<String>(body.clone());
         }
-        caller.plan.record_url(url.as_str());
+        calls.evidence.add(List::Urls, url.as_str());
         let response = request.send().await.map_err(failed)?;
         let location =
             response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection());
         let Some(next) = location.and_then(|location| url.join(location.to_str().ok()?).ok())
         else {
-            return read(caller, response).await;
+            return read(calls, response).await;
         };
         let becomes_get = match response.status() {
             StatusCode::SEE_OTHER => method != Method::HEAD,
@@ -77,7 +66,8 @@ pub async fn call(caller: &Caller<'_>, params: Params) -> Answer {
             _ => false,
         };
         if becomes_get {
-            (method, body) = (Method::GET, None);
+            method = Method::GET;
+            body = None;
             headers.remove(header::CONTENT_TYPE);
             headers.remove(header::CONTENT_LENGTH);
         }
@@ -87,46 +77,54 @@ pub async fn call(caller: &Caller<'_>, params: Params) -> Answer {
         }
         url = next;
     }
-    Err(ToolError::new("failed", format!("more than {MOST_REDIRECTS} redirects")))
+    Err(ToolError::failed(format!("more than {MAX_REDIRECTS} redirects")))
 }
 
-/// The URL to request, if the task may. No name is looked up unless it is granted.
-fn permitted(caller: &Caller<'_>, url: &Url) -> Result<Url, ToolError> {
+/// The URL to request, if the task may.
+async fn permitted(calls: &ToolCalls, url: &Url) -> Result<Url, ToolError> {
     let host = url.host_str().filter(|_| matches!(url.scheme(), "http" | "https"));
-    let host: Host = host
-        .and_then(|host| host.parse().ok())
-        .ok_or_else(|| ToolError::invalid_params("only http and https URLs work"))?;
-    let network = caller.plan.sandbox.as_ref().map_or(&Network::Open, |sandbox| &sandbox.network);
-    let to = |host| Destination { host, port: url.port_or_known_default() };
-    let wanted = to(host);
+    let (Some(Ok(host)), Some(port)) = (host.map(str::parse::<Host>), url.port_or_known_default())
+    else {
+        return Err(ToolError::invalid_params("only http and https URLs work"));
+    };
+    let network = calls.plan().sandbox.as_ref().map_or(&Network::Open, |sandbox| &sandbox.network);
+    let wanted = Destination { host: host.clone(), port: Some(port) };
     if network.covers(&wanted) {
         return Ok(url.clone());
     }
-    // A script's own connection would find that these are the same place.
-    let (name, address) =
-        (Host::Name("localhost".into()), Host::Address(Ipv4Addr::LOCALHOST.into()));
-    if wanted.host == address && network.covers(&to(name.clone())) {
-        return Ok(url.clone());
-    }
+    let network = network.clone();
     let mut by_address = url.clone();
-    if wanted.host == name
-        && network.covers(&to(address))
-        && by_address.set_ip_host(Ipv4Addr::LOCALHOST.into()).is_ok()
-    {
-        return Ok(by_address);
+    match blocking::run(move || granted_address(&network, &host, port)).await {
+        Some(granted) if by_address.set_ip_host(granted.ip()).is_ok() => Ok(by_address),
+        _ => {
+            let remedy = Remedy::Destination(wanted.to_string());
+            Err(calls.refuse(Refusal::new(Act::Connect, &wanted, remedy)))
+        }
     }
-    Err(caller.refuse(Refusal::new(Act::Connect, &wanted, Remedy::Destination(wanted.to_string()))))
 }
 
-async fn read(caller: &Caller<'_>, mut response: Response) -> Answer {
-    let (mut body, mut turn) = (Vec::new(), None);
+/// An address of `host` to which the script could connect by itself, by the broker's own rule. No
+/// name is looked up that could carry data out: only `localhost`, and those that are granted.
+fn granted_address(network: &Network, host: &Host, port: u16) -> Option<SocketAddr> {
+    let addresses = match host {
+        Host::Address(address) => vec![*address],
+        Host::Name(name) if name == "localhost" => Host::look_up(name),
+        Host::Name(_) => Vec::new(),
+    };
+    let mut candidates = addresses.into_iter().map(|address| SocketAddr::new(address, port));
+    candidates.find(|&candidate| network.allows(candidate, Host::look_up))
+}
+
+async fn read(calls: &ToolCalls, mut response: Response) -> Answer {
+    let mut body = Vec::new();
+    let mut permit = None;
     while let Some(chunk) = response.chunk().await.map_err(failed)? {
         body.extend_from_slice(&chunk);
-        if body.len() > MOST_MESSAGE_BYTES {
+        if body.len() > MAX_MESSAGE_BYTES {
             return Err(ToolError::too_large("the body"));
         }
-        if body.len() > SMALL_BODY && turn.is_none() {
-            turn = Some(caller.downloads.acquire().await);
+        if body.len() > SMALL_BODY_BYTES && permit.is_none() {
+            permit = Some(calls.downloads.wait().await);
         }
     }
     let joined = |name| {

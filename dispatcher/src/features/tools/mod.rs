@@ -1,83 +1,80 @@
-//! The tools that a script can call. None reaches further than the task's own grants.
+//! Carrying out a script's calls. No tool reaches further than the task's own grants, except a named
+//! tool, which has grants of its own.
 
-mod catalogue;
-mod error;
 pub mod files;
-mod granted;
-mod host;
 mod http;
 mod listing;
-mod servers;
 mod subtask;
+mod toolbox;
 
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
+use futures_util::FutureExt;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use subagent_runner::lock;
 use subagent_runner::sandbox::{Act, Refusal, Remedy, Rules};
 use subagent_runner::watch::RefusalLog;
-use tokio::sync::{Mutex, Semaphore};
-use tokio_util::task::TaskTracker;
-
-use catalogue::no_such_tool;
-pub use catalogue::{BUILT_IN, Catalogue, check_name, is_plain_name, schema_of};
-pub use error::ToolError;
-pub use granted::Granted;
-pub use host::Host;
-pub use servers::{McpConfig, Servers};
-
-use crate::core::json::Json;
-use crate::engine::dispatcher::Dispatcher;
-use crate::resources::plan::{Parent, Plan};
-use subagent_runner::lock;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+pub use toolbox::Toolbox;
 
-/// The most bytes in a call, and in a reply.
-pub const MOST_MESSAGE_BYTES: usize = 4 << 20;
+use crate::attempt::{AcceptedCall, CallHandler};
+use crate::core::finish::DEFAULT_ERROR_CHARS;
+use crate::core::json::Json;
+use crate::core::tools::{Answer, BuiltIn, ErrorCode, ToolError, no_such_tool, params};
+use crate::features::context::{Parent, RunContext, RunTask};
+use crate::features::ledger::EvidenceWriter;
+use crate::resources::plan::Plan;
+use crate::resources::queue::Queue;
+
+/// The method that lists a task's tools. It needs no grant.
+pub const LIST_TOOLS: &str = "tools";
 /// How many of a task's large HTTP bodies are read at once.
-const MOST_DOWNLOADS: usize = 4;
+const MAX_DOWNLOADS: usize = 4;
 
-pub type Answer = Result<Json, ToolError>;
+/// A running task, and what its tools need of the dispatcher.
+pub struct Caller {
+    pub plan: Arc<Plan>,
+    pub context: RunContext,
+    pub tmpdir: PathBuf,
+    /// The task's own Landlock rules, if it has a sandbox and tools.
+    pub rules: Option<Rules>,
+    pub toolbox: Arc<Toolbox>,
+    pub engine: Arc<dyn RunTask>,
+}
 
-/// A running task, as its tools see it.
-pub struct Caller<'a> {
-    pub plan: &'a Plan,
-    dispatcher: &'a Dispatcher,
-    slot: PathBuf,
-    /// The task's own Landlock rules.
-    rules: Option<Rules>,
-    refusals: std::sync::Mutex<RefusalLog>,
-    files: Mutex<Option<files::Worker>>,
-    downloads: Semaphore,
+/// The tool calls of one attempt.
+pub struct ToolCalls {
+    caller: Caller,
+    pub evidence: EvidenceWriter,
+    refusals: Mutex<RefusalLog>,
+    /// It is started by the first call of a file tool.
+    file_process: tokio::sync::Mutex<Option<files::FileProcess>>,
+    downloads: Queue,
     as_parent: OnceLock<Arc<Parent>>,
     subtasks: TaskTracker,
+    /// It fires when the attempt ends, and cancels the subtasks.
     ended: CancellationToken,
 }
 
-impl<'a> Caller<'a> {
-    pub fn new(
-        dispatcher: &'a Dispatcher,
-        plan: &'a Plan,
-        slot: PathBuf,
-        rules: Option<Rules>,
-    ) -> Self {
+impl ToolCalls {
+    pub fn new(caller: Caller) -> Self {
+        let ledger = caller.context.ledger.clone();
         Self {
-            plan,
-            dispatcher,
-            slot,
-            rules,
-            refusals: Default::default(),
-            files: Mutex::default(),
-            downloads: Semaphore::new(MOST_DOWNLOADS),
+            evidence: EvidenceWriter { ledger, mask: caller.plan.mask.clone() },
+            caller,
+            refusals: Mutex::default(),
+            file_process: tokio::sync::Mutex::default(),
+            downloads: Queue::new(MAX_DOWNLOADS),
             as_parent: OnceLock::new(),
             subtasks: TaskTracker::new(),
             ended: CancellationToken::new(),
         }
     }
 
-    fn catalogue(&self) -> Catalogue<'_> {
-        self.dispatcher.catalogue(self.plan.host())
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.caller.plan
     }
 
     /// Records a refusal, and returns the error that tells the script of it.
@@ -87,83 +84,67 @@ impl<'a> Caller<'a> {
         error
     }
 
-    /// Refuses a tool that exists, and that the task was not granted.
-    pub fn refuse_if_not_granted(&self, tool: &str) -> Option<ToolError> {
-        (!self.plan.tools.contains(tool) && self.catalogue().may_have(tool)).then(|| {
-            let remedy = Remedy::Flag(format!("--allow-tool {tool}"));
-            self.refuse(Refusal::new(Act::Use, format!("the tool {tool}"), remedy))
-        })
-    }
-
     pub fn take_refusals(&self) -> RefusalLog {
         std::mem::take(&mut lock(&self.refusals))
     }
 
-    pub async fn call(&self, method: &str, params: Json) -> Answer {
-        if method == "tools" {
-            return listing::call(self, parse(method, &params)?).await;
+    fn check_granted(&self, tool: &str) -> Result<(), ToolError> {
+        let Caller { plan, toolbox, context, .. } = &self.caller;
+        if plan.tools.contains(tool) {
+            Ok(())
+        } else if toolbox.may_have(tool, context.parent_agent()) {
+            let remedy = Remedy::Flag(format!("--allow-tool {tool}"));
+            Err(self.refuse(Refusal::new(Act::Use, format!("the tool {tool}"), remedy)))
+        } else {
+            Err(self.unknown(tool))
         }
-        if let Some(desk) = &self.plan.desk
-            && let Some(answer) = desk.call(self.plan, method, &params).await
-        {
-            return answer;
-        }
-        self.plan.record_call(method);
-        let answer = self.call_tool(method, &params).await;
-        self.plan.record_answer(method, &params, &answer);
-        // What a model is told goes to its provider.
-        answer.map(
-            |result| if self.plan.desk.is_some() { self.plan.mask.json(result) } else { result },
+    }
+
+    fn unknown(&self, tool: &str) -> ToolError {
+        ToolError::new(
+            ErrorCode::UnknownTool,
+            no_such_tool(tool, self.plan().tools.listed().iter()),
         )
     }
 
-    async fn call_tool(&self, tool: &str, params: &Json) -> Answer {
-        let catalogue = self.catalogue();
-        let unknown =
-            || ToolError::new("unknown_tool", no_such_tool(tool, self.plan.tools.listed().iter()));
-        if !self.plan.tools.contains(tool) {
-            return Err(self.refuse_if_not_granted(tool).unwrap_or_else(unknown));
+    /// Call it only for a tool that is granted.
+    async fn call(&self, tool: &str, params: Json) -> Answer {
+        let Caller { plan, toolbox, context, .. } = &self.caller;
+        if let Some(built_in) = BuiltIn::named(tool) {
+            return self.call_built_in(built_in, &params).await;
         }
         if let Some((server, tool)) = tool.split_once('.')
-            && let Some(server) = self.dispatcher.servers().get(server)
+            && let Some(server) = toolbox.servers.get(server)
         {
-            return server.call(tool, params).await;
+            return server.call(tool, &params).await;
         }
-        match (tool, catalogue.named.get(tool), catalogue.host) {
-            ("read_file" | "write_file" | "edit_file" | "search", ..) => {
-                files::call(self, tool, params).await
+        if let Some(task) = toolbox.named.get(tool) {
+            return subtask::named_tool(self, tool, task, params).await;
+        }
+        match context.parent_agent() {
+            Some(agent) => agent.call(&plan.task.id, tool, params).await,
+            None => Err(self.unknown(tool)),
+        }
+    }
+
+    async fn call_built_in(&self, tool: BuiltIn, given: &Json) -> Answer {
+        match tool {
+            BuiltIn::ReadFile | BuiltIn::WriteFile | BuiltIn::EditFile | BuiltIn::Search => {
+                files::call(self, tool, given).await
             }
-            ("http", ..) => http::call(self, parse(tool, params)?).await,
-            ("run", ..) => subtask::run_code(self, parse(tool, params)?).await,
-            ("spawn", ..) => subtask::spawn(self, params).await,
-            (_, Some(task), _) => subtask::named(self, tool, task, params.clone()).await,
-            (_, None, Some(host)) => host.call(&self.plan.task.name(), tool, params.clone()).await,
-            (_, None, None) => Err(unknown()),
+            BuiltIn::Http => http::call(self, params::parse(tool.name(), given)?).await,
+            BuiltIn::Run => subtask::run_code(self, params::parse(tool.name(), given)?).await,
+            BuiltIn::Spawn => subtask::spawn(self, given).await,
         }
     }
 
-    pub fn progress(&self, params: Option<&Json>) {
-        #[derive(Deserialize)]
-        struct Progress {
-            message: String,
-        }
-        let progress =
-            params.and_then(|params| serde_json::from_str::<Progress>(params.as_str()).ok());
-        if let Some(Progress { message }) = progress {
-            let Plan { task, mask, .. } = self.plan;
-            let message = mask.line(&message, crate::core::outcome::ERROR_CHARS);
-            self.plan.host().inspect(|host| host.progress(&task.name(), &message));
-            task.progress.as_ref().map(|latest| latest.send_replace(message));
-        }
-    }
-
-    /// Stops what its calls started, and waits until that has ended. Returns whether any of it was
-    /// still at work.
-    pub async fn close(mut self) -> bool {
+    /// Stops what the calls have started, and waits until that has ended. Returns whether any of it
+    /// was still at work.
+    pub async fn close(&self) -> bool {
         let mut was_busy = !self.subtasks.is_empty();
         self.ended.cancel();
-        if let Some(worker) = self.files.get_mut().take() {
-            was_busy |= worker.stop().await;
+        if let Some(process) = self.file_process.lock().await.take() {
+            was_busy |= process.stop().await;
         }
         self.subtasks.close();
         self.subtasks.wait().await;
@@ -171,19 +152,45 @@ impl<'a> Caller<'a> {
     }
 }
 
-impl Drop for Caller<'_> {
-    fn drop(&mut self) {
-        self.ended.cancel();
+impl CallHandler for ToolCalls {
+    fn accept(&self, method: String, params: Json) -> AcceptedCall<'_> {
+        if method == LIST_TOOLS {
+            let listing =
+                async move { listing::call(self, params::parse(&method, &params)?).await };
+            return AcceptedCall { answer: listing.boxed(), is_counted: true };
+        }
+        // A refusal is recorded now, because the task may end before the call gets its turn.
+        let granted = self.check_granted(&method);
+        let answering = async move {
+            self.evidence.count_call(&method);
+            let answer = async { self.call(&method, granted.map(|()| params)?).await }.await;
+            answer.inspect_err(|_| self.evidence.count_failure(&method))
+        };
+        AcceptedCall { answer: answering.boxed(), is_counted: true }
+    }
+
+    fn progress(&self, params: Option<&Json>) {
+        #[derive(Deserialize)]
+        struct Progress {
+            message: String,
+        }
+        let Some(Ok(Progress { message })) = params.map(|json| serde_json::from_str(json.as_str()))
+        else {
+            return;
+        };
+        let Caller { plan, context, .. } = &self.caller;
+        let message = plan.mask.line(&message, DEFAULT_ERROR_CHARS);
+        if let Some(agent) = context.parent_agent() {
+            agent.progress(&plan.task.id, &message);
+        }
+        if let Some(latest) = &context.progress {
+            latest.send_replace(message);
+        }
     }
 }
 
-/// Reads a built-in tool's params. An error names the right ones.
-fn parse<T: DeserializeOwned>(tool: &str, params: &Json) -> Result<T, ToolError> {
-    let parsed = crate::batches::source::parse_object(params.as_str());
-    parsed.map_err(|why| {
-        let known = BUILT_IN.iter().find(|built_in| built_in.name == tool);
-        let takes = known.and_then(|built_in| Some(built_in.describe().params()?.join(", ")));
-        let takes = takes.unwrap_or_else(|| "query".into());
-        ToolError::invalid_params(format!("{why}. {tool} takes {takes}"))
-    })
+impl Drop for ToolCalls {
+    fn drop(&mut self) {
+        self.ended.cancel();
+    }
 }

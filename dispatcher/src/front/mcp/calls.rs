@@ -11,18 +11,17 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::{Reply, jobs};
+use crate::batches::item::Item;
 use crate::batches::session::Session;
-use crate::batches::source::Item;
 use crate::core::json::Json;
 use crate::core::outcome::{Outcome, Status};
-use crate::core::task::Task;
 use tokio_util::sync::CancellationToken;
 
 /// Some clients give up on a call that is silent for a minute.
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// The least time between two notifications for one call.
 const PROGRESS_PAUSE: Duration = Duration::from_millis(100);
-const MOST_GOALS: usize = 100;
+const MAX_GOALS: usize = 100;
 
 pub async fn answer(
     session: Arc<Session>,
@@ -30,8 +29,8 @@ pub async fn answer(
     context: RequestContext<RoleServer>,
 ) -> Result<Reply> {
     let arguments = without_blanks(request.arguments.unwrap_or_default());
-    let (cancel, (progress, reported)) =
-        (session.cancel.child_token(), watch::channel(String::new()));
+    let cancel = session.cancel.child_token();
+    let (progress, reported) = watch::channel(String::new());
     let working = async {
         match &*request.name {
             "jobs" => cancel
@@ -76,22 +75,22 @@ async fn run(
     let tasks = match (tool, (tool == "delegate").then(|| arguments.remove("tasks")).flatten()) {
         ("run", _) => vec![arguments.into()],
         ("delegate", Some(Value::Array(tasks)))
-            if (1..=MOST_GOALS).contains(&tasks.len()) && arguments.is_empty() =>
+            if (1..=MAX_GOALS).contains(&tasks.len()) && arguments.is_empty() =>
         {
             tasks
         }
         _ => bail!(
-            "`delegate` takes `tasks`, a list of 1 to {MOST_GOALS} objects with `goal` and `context`"
+            "`delegate` takes `tasks`, a list of 1 to {MAX_GOALS} objects with `goal` and `context`"
         ),
     };
-    let admit = |task: Value| {
+    let accept = |task: Value| {
         let task =
             if let Value::Object(fields) = task { without_blanks(fields).into() } else { task };
-        session
-            .admit(&task.to_string())
-            .map(|task| Task { progress: Some(progress.clone()), ..task })
+        let mut accepted = session.accept(&task.to_string())?;
+        accepted.context.progress = Some(progress.clone());
+        Ok(accepted)
     };
-    let mut items: Vec<Item> = tasks.into_iter().map(admit).collect();
+    let mut items: Vec<Item> = tasks.into_iter().map(accept).collect();
     if background && items.iter().any(Result::is_ok) {
         let job = Arc::clone(session).start_job(items).await?;
         return Ok(Reply { text: json!({ "job": job }).to_string(), is_error: false });

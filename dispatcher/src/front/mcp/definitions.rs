@@ -2,44 +2,73 @@
 //! together they stay within 1,800.
 
 use rmcp::model::{Tool, ToolAnnotations};
-use serde_json::Value;
+use schemars::JsonSchema;
+use serde_json::{Map, Value};
 
-use crate::features::tools::schema_of;
-use crate::resources::plan::{Parent, Powers};
+use super::jobs;
+use crate::batches::session::Session;
+use crate::core::task::Language;
+use crate::core::tools::schema_of;
 
 /// The most bytes for each of the lists of what the sandbox allows.
 const LIST_BYTES: usize = 56;
 
-pub fn all(parent: &Parent) -> Vec<Tool> {
-    let powers = &parent.powers;
+/// `run` takes every field of a task. These are the ones that a model is told of.
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "only its schema is used")]
+struct Run {
+    code: Option<String>,
+    language: Option<Language>,
+    script: Option<String>,
+    args: Option<Vec<String>>,
+    input: Option<Map<String, Value>>,
+    timeout: Option<f64>,
+    background: Option<bool>,
+}
+
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "only its schema is used")]
+struct Delegate {
+    tasks: Vec<Goal>,
+    background: Option<bool>,
+}
+
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "only its schema is used")]
+struct Goal {
+    goal: String,
+    context: Option<String>,
+}
+
+pub fn all(session: &Session) -> Vec<Tool> {
+    let grants = &session.grants;
+    let calling = if grants.tools.is_empty() {
+        ""
+    } else {
+        ", .call(tool, **params) (MCP tools give {content}), .tools(query) for schemas"
+    };
     let run = format!(
         "Run code (Python by default) or a script, and get back only its conclusion. Use for noisy, \
          multi-step or independent work; calls overlap. Print JSON last; other output is dropped. \
-         timeout is in seconds. `import subagent` (Node: require): .input{}. {}. Tools: {}",
-        if powers.tools.is_empty() {
-            ""
-        } else {
-            ", .call(tool, **params) (MCP tools give {content}), .tools(query) for schemas"
-        },
-        powers.sandbox(LIST_BYTES),
-        Powers::list(&powers.tools, LIST_BYTES),
+         timeout is in seconds. `import subagent` (Node: require): .input{calling}. {}. Tools: {}",
+        grants.sandbox(LIST_BYTES),
+        grants.tool_list(LIST_BYTES),
     );
-    let params = "code? language?:python|sh|node script? args?:array input?:object timeout?:number background?:boolean";
-    let hints = ToolAnnotations::new().read_only(powers.are_read_only());
     let jobs = "Manage background jobs, or read an outcome's log. id is the job or log.";
+    let delegate = "Hand goals that need judgement to model subagents, which know only goal and \
+        context. Each returns a summary and evidence.";
+
+    let hints = ToolAnnotations::new().read_only(grants.is_read_only());
     let mut tools = vec![
-        tool("run", &run, schema_of(params)).with_annotations(hints.clone()),
-        tool("jobs", jobs, schema_of("action:list|wait|stop|logs id? task? offset?:integer")),
+        tool::<Run>("run", &run).with_annotations(hints.clone()),
+        tool::<jobs::Arguments>("jobs", jobs),
     ];
-    if parent.has_model() {
-        let mut schema = schema_of("tasks:array background?:boolean");
-        schema["properties"]["tasks"]["items"] = schema_of("goal context?");
-        let delegate = "Hand goals that need judgement to model subagents, which know only goal and context. Each returns a summary and evidence.";
-        tools.push(tool("delegate", delegate, schema).with_annotations(hints));
+    if session.has_model() {
+        tools.push(tool::<Delegate>("delegate", delegate).with_annotations(hints));
     }
     tools
 }
 
-fn tool(name: &'static str, description: &str, schema: Value) -> Tool {
-    Tool::new(name, description.to_owned(), rmcp::model::object(schema))
+fn tool<Arguments: JsonSchema>(name: &'static str, description: &str) -> Tool {
+    Tool::new(name, description.to_owned(), rmcp::model::object(schema_of::<Arguments>()))
 }

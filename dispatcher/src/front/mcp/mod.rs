@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
-    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
 };
 use rmcp::service::{RequestContext, RxJsonRpcMessage, ServerInitializeError, TxJsonRpcMessage};
 use rmcp::transport::Transport;
@@ -17,32 +17,26 @@ use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::batches::session::{Service, Session};
-use crate::core::task::{Bytes, Task};
+use crate::batches::session::{Client, Service, Session};
 use crate::engine::dispatcher::Dispatcher;
+use crate::features::mcp_servers::implementation;
 use tokio_util::sync::CancellationToken;
-
-/// A result goes straight into a model's context.
-const MAX_RESULT: Bytes = Bytes(16 << 10);
-
-pub(crate) fn implementation() -> Implementation {
-    Implementation::new("dispatcher", env!("CARGO_PKG_VERSION"))
-}
 
 /// Answers a client until `input` ends. Then it cancels all work, background jobs included.
 ///
-/// Give the dispatcher a [`crate::engine::config::Config::workspace`], or the client sees every job and log.
+/// The client sees only the jobs and logs of such sessions in the same working directory.
 pub async fn serve(
     service: Service,
     dispatcher: Dispatcher,
     input: impl AsyncRead + Send + Unpin + 'static,
     output: impl AsyncWrite + Send + Unpin + 'static,
 ) -> Result<()> {
-    let weakest = Task { max_result: Some(MAX_RESULT), ..Task::default() };
-    let session = Session::new(service, dispatcher, None, &weakest)?;
-    let handler =
-        Handler { tools: definitions::all(&session.parent), session: Arc::clone(&session) };
-    let transport = Link(AsyncRwTransport::new_server(input, output), session.cancel.clone());
+    let session = Session::new(service, dispatcher, Client::Model).await?;
+    let handler = Handler { tools: definitions::all(&session), session: Arc::clone(&session) };
+    let transport = Cancelling {
+        inner: AsyncRwTransport::new_server(input, output),
+        cancel: session.cancel.clone(),
+    };
     let served = match session.cancel.run_until_cancelled(handler.serve(transport)).await {
         Some(Ok(running)) => running.waiting().await.map(drop).map_err(Into::into),
         None | Some(Err(ServerInitializeError::ConnectionClosed(_))) => Ok(()),
@@ -53,28 +47,31 @@ pub async fn serve(
 }
 
 /// Ties the end of the input to cancellation, both ways: the library would wait for running calls.
-struct Link<T>(T, CancellationToken);
+struct Cancelling<T> {
+    inner: T,
+    cancel: CancellationToken,
+}
 
-impl<T: Transport<RoleServer>> Transport<RoleServer> for Link<T> {
+impl<T: Transport<RoleServer>> Transport<RoleServer> for Cancelling<T> {
     type Error = T::Error;
 
     fn send(
         &mut self,
         message: TxJsonRpcMessage<RoleServer>,
     ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
-        self.0.send(message)
+        self.inner.send(message)
     }
 
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleServer>> {
-        let message = self.1.run_until_cancelled(self.0.receive()).await.flatten();
+        let message = self.cancel.run_until_cancelled(self.inner.receive()).await.flatten();
         if message.is_none() {
-            self.1.cancel();
+            self.cancel.cancel();
         }
         message
     }
 
     async fn close(&mut self) -> Result<(), T::Error> {
-        self.0.close().await
+        self.inner.close().await
     }
 }
 

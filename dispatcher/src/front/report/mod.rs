@@ -17,52 +17,17 @@ use std::io::{self, BufWriter, Write};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use clap::{Args, ValueEnum};
-use serde::{Deserialize, Serialize};
 
+pub use crate::core::view::{Format, View};
 pub use file::Destination;
 pub use read::{Line, read_lines};
 
-use crate::batches::shard::{Heading, Shard};
+use crate::batches::shard::Heading;
 use crate::core::json::Json;
 use crate::core::outcome::{Health, Outcome};
+use crate::core::shard::Shard;
 use crate::core::text;
 use file::ReportFile;
-
-/// A way of writing outcomes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Format {
-    /// A line of JSON for each outcome
-    Jsonl,
-    /// For people
-    Table,
-    /// One array
-    Json,
-    /// JUnit XML, for CI
-    Junit,
-    /// The Test Anything Protocol
-    Tap,
-    /// The output of one monitoring plugin
-    Nagios,
-    /// A textfile for the node exporter
-    Prometheus,
-}
-
-/// What goes to stdout. A background job stores it.
-#[derive(Clone, Debug, Default, PartialEq, Args, Serialize, Deserialize)]
-#[command(about = None, long_about = None, next_help_heading = "Output")]
-pub struct View {
-    /// Format of stdout [default: jsonl, or table for a batch on a terminal]
-    #[arg(long, ignore_case = true, hide_possible_values = false)]
-    pub format: Option<Format>,
-    /// Print the bare result, or the error on stderr
-    #[arg(long, conflicts_with = "format")]
-    pub raw: bool,
-    /// Leave healthy outcomes off stdout, and print nothing if all are
-    #[arg(long)]
-    pub only_problems: bool,
-}
 
 /// One format's state while outcomes arrive.
 trait Writer {
@@ -193,7 +158,9 @@ impl Report {
     }
 
     fn note(&mut self, done: Result<()>) {
-        self.failure = self.failure.take().or(done.err());
+        if self.failure.is_none() {
+            self.failure = done.err();
+        }
     }
 
     /// Ends every format, and puts the files in place. Returns the worst health, and the first
@@ -209,10 +176,8 @@ impl Report {
             self.note(written.context("cannot write to stdout"));
         }
         self.flush();
-        Some((
-            if self.failure.is_some() { worst.max(Health::Unknown) } else { worst },
-            self.failure,
-        ))
+        let health = if self.failure.is_some() { worst.max(Health::Unknown) } else { worst };
+        Some((health, self.failure))
     }
 }
 

@@ -8,8 +8,10 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 
 use crate::batches::shard::Heading;
+use crate::core::finish::{Failure, OutputOptions};
 use crate::core::outcome::{Outcome, Status};
-use crate::core::text::{self, Stdin};
+use crate::core::text;
+use crate::resources::stdin::Stdin;
 
 /// A line that a batch printed.
 pub enum Line {
@@ -44,11 +46,8 @@ pub fn read_lines(path: &Path) -> Result<impl Iterator<Item = Line> + use<>> {
                 .or_else(|why| serde_json::from_str(line).map(Line::Heading).map_err(|_| why))?)
         });
         let damaged = |why| {
-            Outcome::because(
-                &format!("{name}:{number}"),
-                Status::Unknown,
-                format!("not an outcome: {why}"),
-            )
+            let failure = Failure::new(Status::Unknown, format!("not an outcome: {why}"));
+            failure.into_outcome(&format!("{name}:{number}"), OutputOptions::default())
         };
         read.unwrap_or_else(|why| Line::Outcome(damaged(why).into(), at))
     }))

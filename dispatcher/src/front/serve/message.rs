@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::core::json::{self, Json};
 use crate::core::text;
-use crate::features::tools::{Answer, ToolError};
+use crate::core::tools::{Answer, ErrorCode, ToolError};
 
 #[derive(Serialize)]
 pub struct Fault {
@@ -32,8 +32,8 @@ impl Fault {
         Self::new(-32000, message)
     }
 
-    pub fn busy(most: usize) -> Self {
-        Self::server(format!("{most} requests are unanswered already"))
+    pub fn busy(unanswered: usize) -> Self {
+        Self::server(format!("{unanswered} requests are unanswered already"))
     }
 }
 
@@ -75,7 +75,7 @@ impl Incoming {
             Ok(serde_json::from_str::<serde::de::IgnoredAny>(&line).map(|_| line)?)
         });
         let Message { id, method, params, result, error } =
-            match line.map(|line| crate::batches::source::parse_object(&line)) {
+            match line.map(|line| json::entry::parse_object(&line)) {
                 Err(why) => return invalid(None, -32700, &format_args!("not JSON: {why}")),
                 Ok(Err(why)) => return invalid(None, -32600, &why),
                 Ok(Ok(message)) => message,
@@ -92,7 +92,9 @@ impl Incoming {
             (None, Some(error), _) => {
                 let message =
                     error["message"].as_str().map_or_else(|| error.to_string(), str::to_owned);
-                Err(ToolError::new(error["code"].as_str().unwrap_or("failed"), message))
+                let code =
+                    error["code"].as_str().map_or(ErrorCode::Failed, |code| code.to_owned().into());
+                Err(ToolError::new(code, message))
             }
             (None, None, Some(result)) => Ok(result),
             (None, None, None) => {

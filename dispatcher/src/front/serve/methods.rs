@@ -7,24 +7,25 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::MOST_REQUESTS;
+use super::MAX_REQUESTS;
 use super::message::Fault;
+use crate::batches::item::Item;
 use crate::batches::session::Session;
-use crate::batches::source::Item;
 use crate::core::json::Json;
-use crate::features::tools::{self, Host};
+use crate::core::json::entry::parse_object;
+use crate::features::parent_agent::ParentAgent;
 
 const METHODS: &str = "run, batch, cancel, register_tools and wait";
 
 type Answering = BoxFuture<'static, Result<Json, Fault>>;
 
 fn parse<T: DeserializeOwned>(params: &Json) -> Result<T, Fault> {
-    crate::batches::source::parse_object(params.as_str()).map_err(Fault::params)
+    parse_object(params.as_str()).map_err(Fault::params)
 }
 
 pub fn begin(
     session: &Arc<Session>,
-    host: &Host,
+    agent: &ParentAgent,
     method: &str,
     params: &Json,
 ) -> Result<Answering, Fault> {
@@ -34,7 +35,7 @@ pub fn begin(
         "batch" => batch(Arc::clone(session), params),
         "wait" => wait(Arc::clone(session), params),
         "cancel" => now(json!({ "cancelled": cancel(session, params)? })),
-        "register_tools" => now(json!({ "tools": register(session, host, params)? })),
+        "register_tools" => now(json!({ "tools": register(session, agent, params)? })),
         _ => Err(Fault::no_method(format!("there is no method `{method}`; there are {METHODS}"))),
     }
 }
@@ -49,7 +50,7 @@ fn run(session: Arc<Session>, params: &Json) -> Result<Answering, Fault> {
     let fields = params.members().into_iter().filter(|(name, _)| name != "background");
     let fields: Vec<String> =
         fields.map(|(name, value)| format!("{}:{value}", json!(name))).collect();
-    let item = session.admit(&format!("{{{}}}", fields.join(",")));
+    let item = session.accept(&format!("{{{}}}", fields.join(",")));
     if background {
         return Ok(start_job(session, vec![item]));
     }
@@ -65,12 +66,12 @@ fn batch(session: Arc<Session>, params: &Json) -> Result<Answering, Fault> {
         background: bool,
     }
     let Params { tasks, background } = parse(params)?;
-    if !(1..=MOST_REQUESTS).contains(&tasks.len()) {
+    if !(1..=MAX_REQUESTS).contains(&tasks.len()) {
         return Err(Fault::params(format!(
-            "a batch with no tasks, or over {MOST_REQUESTS}, cannot run"
+            "a batch with no tasks, or over {MAX_REQUESTS}, cannot run"
         )));
     }
-    let items = tasks.iter().map(|task| session.admit(task.as_str())).collect();
+    let items = tasks.iter().map(|task| session.accept(task.as_str())).collect();
     if background {
         return Ok(start_job(session, items));
     }
@@ -88,14 +89,7 @@ fn wait(session: Arc<Session>, params: &Json) -> Result<Answering, Fault> {
         job: String,
     }
     let Params { job } = parse(params)?;
-    Ok(answer(async move {
-        // The user's other jobs are none of this host's business.
-        let here = std::env::current_dir()?;
-        let found = session.dispatcher.state().await?.jobs(Some(&job)).await?;
-        let is_ours = found.iter().all(|job| here == std::path::Path::new(&job.cwd));
-        anyhow::ensure!(is_ours, "there is no job {job} in this directory");
-        session.wait(&job).await
-    }))
+    Ok(answer(async move { session.wait(&job).await }))
 }
 
 fn answer(
@@ -113,8 +107,8 @@ fn cancel(session: &Session, params: &Json) -> Result<bool, Fault> {
     parse(params).map(|Params { id }| session.cancel_task(&id))
 }
 
-/// Returns the names of all the host's tools.
-fn register(session: &Session, host: &Host, params: &Json) -> Result<Vec<String>, Fault> {
+/// Returns the names of all the agent's tools.
+fn register(session: &Session, agent: &ParentAgent, params: &Json) -> Result<Vec<String>, Fault> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Params {
@@ -128,11 +122,10 @@ fn register(session: &Session, host: &Host, params: &Json) -> Result<Vec<String>
     }
     let Params { tools } = parse(params)?;
     for Tool { name, .. } in &tools {
-        tools::check_name(name).map_err(Fault::params)?;
-        if session.dispatcher.config().tools.contains_key(name) {
-            return Err(Fault::params(format!("the tool `{name}` is defined already")));
-        }
+        session.check_new_tool(name).map_err(Fault::params)?;
     }
-    tools.into_iter().for_each(|tool| host.register(tool.name, tool.description));
-    Ok(host.tools().into_keys().collect())
+    for Tool { name, description } in tools {
+        agent.register(name, description);
+    }
+    Ok(agent.tools().into_keys().collect())
 }

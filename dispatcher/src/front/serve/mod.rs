@@ -8,17 +8,16 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use futures_util::future::FutureExt;
+use message::{Fault, Incoming};
 use tokio::sync::mpsc;
 
-use crate::batches::session::{Service, Session};
+use crate::batches::session::{Client, Service, Session};
 use crate::core::json::Json;
-use crate::core::task::Task;
 use crate::engine::dispatcher::Dispatcher;
-use crate::features::tools::Host;
-use message::{Fault, Incoming};
+use crate::features::parent_agent::ParentAgent;
 
 /// The most requests that may be unanswered at once.
-const MOST_REQUESTS: usize = 10_000;
+const MAX_REQUESTS: usize = 10_000;
 
 /// Answers `lines` until they end. Then it cancels all work, background jobs included, and
 /// returns when every request has its answer.
@@ -28,32 +27,32 @@ pub async fn serve(
     mut lines: mpsc::Receiver<(usize, io::Result<String>)>,
     outgoing: mpsc::Sender<Json>,
 ) -> Result<()> {
-    let host = Arc::new(Host::new(outgoing.clone()));
-    let session = Session::new(service, dispatcher, Some(Arc::clone(&host)), &Task::default())?;
+    let agent = Arc::new(ParentAgent::new(outgoing.clone()));
+    let session = Session::new(service, dispatcher, Client::Program(Arc::clone(&agent))).await?;
     let work = &session.work;
     while let Some(Some((_, line))) = session.cancel.run_until_cancelled(lines.recv()).await {
         let (id, answer) = match Incoming::parse(line) {
             Incoming::Response { id, answer } => {
-                host.answer(&id, answer);
+                agent.answer(&id, answer);
                 continue;
             }
             Incoming::Invalid { id, fault } => (Some(id), Err(fault)),
             Incoming::Request { id, method, .. }
-                if work.len() >= MOST_REQUESTS && method != "cancel" =>
+                if work.len() >= MAX_REQUESTS && method != "cancel" =>
             {
-                (id, Err(Fault::busy(MOST_REQUESTS)))
+                (id, Err(Fault::busy(MAX_REQUESTS)))
             }
             // What a request changes is in place before the next is read.
             Incoming::Request { id, method, params } => {
-                (id, methods::begin(&session, &host, &method, &params))
+                (id, methods::begin(&session, &agent, &method, &params))
             }
         };
         let outgoing = outgoing.clone();
         let mut responding =
             async move { respond(&outgoing, id, async { answer?.await }.await).await }.boxed();
         // Spawned tasks start in no fixed order, so a request takes its place in the queue now.
-        // This loop never waits for a host that is not reading: it must still hear of the end.
-        if (&mut responding).now_or_never().is_none() && work.len() < 2 * MOST_REQUESTS {
+        // This loop never waits for a client that is not reading: it must still hear of the end.
+        if (&mut responding).now_or_never().is_none() && work.len() < 2 * MAX_REQUESTS {
             work.spawn(responding);
         }
     }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::detours::Detour;
+use crate::core::task::Variable;
 
 const PASSED: &str = "PATH HOME USER LOGNAME LANG TZ VIRTUAL_ENV PYENV_VERSION JAVA_HOME SHELL";
 
@@ -32,12 +33,14 @@ impl Environment {
         environment
     }
 
-    /// Adds a task's `NAME` and `NAME=VALUE` entries. A name that the caller lacks stays unset.
-    pub fn with<'a>(&self, entries: impl Iterator<Item = &'a String>) -> Self {
+    /// Adds a task's `env`. A variable that the dispatcher cannot pass on stays unset.
+    pub fn with(&self, variables: &[Variable]) -> Self {
         let mut environment = self.clone();
-        environment
-            .0
-            .extend(entries.filter_map(|entry| crate::core::task::variable(entry)).map(shared));
+        for variable in variables {
+            if let Some(value) = variable.current_value() {
+                environment.set(&variable.name, value);
+            }
+        }
         environment
     }
 
@@ -72,7 +75,7 @@ impl Environment {
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
-        self.0.extend([shared((name.into(), value.into()))]);
+        self.0.insert(OsStr::new(name).into(), value.into().into());
     }
 
     pub fn prepend_path(&mut self, name: &str, directory: &Path) {

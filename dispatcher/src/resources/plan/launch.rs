@@ -14,10 +14,10 @@ use super::Plan;
 impl Plan {
     /// What it takes to start warm, under the Landlock rules with this digest.
     pub fn warmth(&self, server: &Path, rules: u64, lifetime: Duration) -> Option<Warmth> {
-        let secrets = self.task.secret.iter().filter_map(|entry| entry.split('=').next());
+        let secrets = self.task.secrets.iter().map(|secret| secret.name.as_str());
         Some(Warmth {
             server: c_string(server).ok()?,
-            first_path: c_string(self.first_path.as_ref()?).ok()?,
+            first_path: c_string(self.warm_first_path.as_ref()?).ok()?,
             private: secrets.chain(["SUBAGENT_RPC", "SUBAGENT_TOOLS"]).map(str::to_owned).collect(),
             rules,
             lifetime,
@@ -27,7 +27,7 @@ impl Plan {
     /// The message that starts this task in the slot whose directory is `slot`.
     pub fn launch(&self, slot: &Path) -> Result<Launch> {
         let owned = |paths: &[PathBuf]| paths.iter().map(OsString::from).collect();
-        let words = self.invocation.words(slot, &self.task.args);
+        let words = self.invocation.words(slot, self.task.work.args());
         let tmpdir = slot.join(tmpdir::NAME);
         let detours = self.sandbox.as_ref().map_or(&[][..], |sandbox| &sandbox.detours);
         let variables = self.environment.entries(&tmpdir, detours);
@@ -36,8 +36,8 @@ impl Plan {
             args: words.into_iter().map(c_string).collect::<Result<_>>()?,
             env: variables.map(c_string).collect::<Result<_>>()?,
             cwd: c_string(&self.cwd)?,
-            limits: self.task.limits(),
-            writable: owned(&self.writable),
+            limits: self.task.limits.for_runner(),
+            writable: owned(&self.writable.0),
             sandbox: self.sandbox.as_ref().map(|sandbox| Confinement {
                 variant: sandbox.variant,
                 // The slot adds them, if its runner lacks them.

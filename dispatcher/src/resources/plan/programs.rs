@@ -15,7 +15,7 @@ use subagent_runner::lock;
 
 /// How long a program that was installed, moved or upgraded can go unnoticed.
 const LIFETIME: Duration = Duration::from_secs(1);
-const MOST_LOOKUPS: usize = 16;
+const MAX_LOOKUPS: usize = 16;
 
 #[derive(Default)]
 pub struct Programs(Mutex<Vec<Arc<Lookup>>>);
@@ -56,7 +56,7 @@ impl Programs {
             found: Mutex::default(),
             surroundings: OnceLock::new(),
         });
-        lookups.truncate(MOST_LOOKUPS - 1);
+        lookups.truncate(MAX_LOOKUPS - 1);
         lookups.insert(0, Arc::clone(&lookup));
         lookup
     }

@@ -2,20 +2,20 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fmt, io};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+use subagent_runner::sandbox::Network;
 
 use super::installation::{Program, is_named, parts_of};
 use super::programs::Lookup;
-use crate::core::task::resolve_path;
-use crate::core::task::{Language, NetGrant, Task};
+use crate::core::task::{Language, resolve_path};
 use crate::core::text::{self, BOM};
 
 /// As much as the kernel reads of a `#!` line, with room to see how the first lines end.
@@ -47,55 +47,46 @@ pub struct Invocation {
     pub code: Option<String>,
     /// Whether the interpreter gets source text and no options of the script's choosing.
     pub is_plain_source: bool,
+    /// The installed agent that a subagent's process is to start.
+    pub agent_program: Option<PathBuf>,
 }
 
 impl Invocation {
-    /// Nothing is read of a script that `may_read` refuses.
-    pub fn of(
-        task: &Task,
+    fn of_program(program: Arc<Program>) -> Self {
+        Self {
+            program,
+            role: None,
+            leading: Vec::new(),
+            script: None,
+            code: None,
+            is_plain_source: false,
+            agent_program: None,
+        }
+    }
+
+    pub fn of_code(source: &str, language: Language, lookup: &Lookup) -> Result<Self> {
+        let leading: &[&str] = match language {
+            Language::Python => &["-c", PYTHON_LOADER],
+            Language::Sh => &[],
+            Language::Node if source.contains("await") => &["-e", NODE_ASYNC_LOADER],
+            Language::Node => &["-e", NODE_LOADER],
+        };
+        Ok(Self {
+            leading: leading.iter().map(Into::into).collect(),
+            code: Some(source.to_owned()),
+            is_plain_source: true,
+            ..Self::of_program(lookup.interpreter(language).map_err(missing_interpreter)?)
+        })
+    }
+
+    /// `named` is the script as the task gives it. Nothing is read of one that `may_read` refuses.
+    pub fn of_script(
+        named: &Path,
         cwd: &Path,
         lookup: &Lookup,
         may_read: impl Fn(&Path) -> bool,
     ) -> Result<Self> {
-        let Some(named) = &task.script else {
-            let language = task.language.unwrap_or_default();
-            let leading: &[&str] = match language {
-                Language::Python => &["-c", PYTHON_LOADER],
-                Language::Sh => &[],
-                Language::Node if task.code.iter().any(|code| code.contains("await")) => {
-                    &["-e", NODE_ASYNC_LOADER]
-                }
-                Language::Node => &["-e", NODE_LOADER],
-            };
-            let program = lookup.interpreter(language).map_err(missing_interpreter)?;
-            return Ok(Self {
-                program,
-                role: None,
-                leading: leading.iter().map(Into::into).collect(),
-                script: None,
-                code: task.code.clone(),
-                is_plain_source: true,
-            });
-        };
-        let path = Some(resolve_path(named, cwd)).filter(|path| path.is_file());
-        let path = path.or_else(|| lookup.on_path(named)).ok_or_else(|| {
-            match resolve_path(named, cwd) {
-                path if path.exists() => anyhow!("{} is not a regular file", named.display()),
-                _ if task.allow_net.ends_with(&[NetGrant::All(true)])
-                    && named.to_string_lossy().contains(':') =>
-                {
-                    anyhow!(
-                        "the script {0} was not found; a host is granted as --allow-net={0}",
-                        named.display()
-                    )
-                }
-                _ => anyhow!(
-                    "the script {} was not found in {} or on PATH",
-                    named.display(),
-                    cwd.display()
-                ),
-            }
-        })?;
+        let path = find_script(named, cwd, lookup)?;
         let unreadable = || format!("cannot read {}", named.display());
         let (file, real) = open_canonical(&path).with_context(unreadable)?;
         ensure!(
@@ -103,42 +94,37 @@ impl Invocation {
             "the script {} is outside what the caller may read",
             named.display()
         );
-        let (script, head) = (Some(real), head_of(&file).with_context(unreadable)?);
+        let head = head_of(&file).with_context(unreadable)?;
         if is_compiled(&head) {
-            let program = lookup
-                .program(&path)
-                .with_context(|| format!("{} is not executable", named.display()))?;
-            return Ok(Self {
-                program,
-                role: None,
-                leading: Vec::new(),
-                script,
-                code: None,
-                is_plain_source: false,
-            });
+            let program = lookup.program(&path);
+            let program =
+                program.with_context(|| format!("{} is not executable", named.display()))?;
+            return Ok(Self { script: Some(real), ..Self::of_program(program) });
         }
 
         let (program, mut leading) = interpreter(&path, &head, lookup)?;
+        let needs_cleaning = is_shell(&program.path) && was_saved_on_windows(&head);
+        let code = if needs_cleaning { Some(clean_shell_source(&file, &path)?) } else { None };
+        let is_plain_source = leading.is_empty() && !head.contains(&0);
         // The script sees its own name as it was given, unless that would read as an option.
         let as_given = cwd.join(named) == path && !named.as_os_str().as_bytes().starts_with(b"-");
-        let needs_cleaning = is_shell(&program.path) && was_saved_on_windows(&head);
-        let code = needs_cleaning.then(|| clean_shell_source(&file, &path)).transpose()?;
-        let is_plain_source = leading.is_empty() && !head.contains(&0);
         leading.push(if as_given { named.into() } else { path.into() });
-        Ok(Self { program, role: None, leading, script, code, is_plain_source })
+        Ok(Self { leading, script: Some(real), code, is_plain_source, ..Self::of_program(program) })
     }
 
-    pub fn in_role(program: Arc<Program>, role: &'static str) -> Self {
-        Self {
-            program,
-            role: Some(role),
-            leading: Vec::new(),
-            script: None,
-            code: None,
-            is_plain_source: false,
-        }
+    /// The dispatcher's own `executable`, with `role` as its `argv[0]`. It needs to read `files`.
+    pub fn in_role(
+        executable: &Path,
+        role: &'static str,
+        files: Vec<PathBuf>,
+        agent_program: Option<PathBuf>,
+    ) -> Self {
+        let program =
+            Program { path: executable.into(), path_prefix: None, is_python: false, files };
+        Self { role: Some(role), agent_program, ..Self::of_program(Arc::new(program)) }
     }
 
+    /// The whole command, for a slot whose directory is `slot`.
     pub fn words(&self, slot: &Path, args: &[OsString]) -> Vec<OsString> {
         let name = self.role.map_or_else(|| self.program.path.clone().into(), OsString::from);
         let mut words = [&[name], &self.leading[..]].concat();
@@ -169,7 +155,45 @@ impl Invocation {
     }
 }
 
-fn missing_interpreter(name: impl std::fmt::Display) -> anyhow::Error {
+#[derive(Debug)]
+struct ScriptNotFound {
+    named: PathBuf,
+    cwd: PathBuf,
+}
+
+impl fmt::Display for ScriptNotFound {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (named, cwd) = (self.named.display(), self.cwd.display());
+        write!(out, "the script {named} was not found in {cwd} or on PATH")
+    }
+}
+
+impl std::error::Error for ScriptNotFound {}
+
+fn find_script(named: &Path, cwd: &Path, lookup: &Lookup) -> Result<PathBuf> {
+    let in_cwd = resolve_path(named, cwd);
+    if in_cwd.is_file() {
+        return Ok(in_cwd);
+    }
+    match lookup.on_path(named) {
+        Some(on_path) => Ok(on_path),
+        None if in_cwd.exists() => bail!("{} is not a regular file", named.display()),
+        None => bail!(ScriptNotFound { named: named.into(), cwd: cwd.into() }),
+    }
+}
+
+/// In `--allow-net db:5432 check.py`, the flag takes no value and the host is read as the script.
+pub fn with_advice(error: anyhow::Error, named: &Path, network: &Network) -> anyhow::Error {
+    let named = named.to_string_lossy();
+    if error.is::<ScriptNotFound>() && *network == Network::Open && named.contains(':') {
+        return anyhow!(
+            "the script {named} was not found; a host is granted as --allow-net={named}"
+        );
+    }
+    error
+}
+
+fn missing_interpreter(name: impl fmt::Display) -> anyhow::Error {
     anyhow!("the interpreter {name} was not found")
 }
 
@@ -246,7 +270,9 @@ fn interpreter(
         return Ok((lookup.interpreter(language).map_err(missing_interpreter)?, Vec::new()));
     };
     let mut words = vec![program];
-    words.extend(Some(rest).filter(|rest| !rest.is_empty()));
+    if !rest.is_empty() {
+        words.push(rest);
+    }
     // Doing the work of `env` saves an exec, and finds the installation that has to be readable.
     if program.ends_with(b"/env") && !rest.iter().any(|byte| b"=\"'\\$".contains(byte)) {
         let command = rest.strip_prefix(b"-S").unwrap_or(rest).split(u8::is_ascii_whitespace);

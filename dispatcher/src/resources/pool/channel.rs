@@ -1,11 +1,12 @@
 //! A copy of our own executable in another role, and the socket to it.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
+use nix::sys::socket::{Shutdown, shutdown};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use subagent_runner::wire::{Inbox, Outgoing};
@@ -66,10 +67,10 @@ impl Channel {
 
     /// Whether a message is waiting to be read.
     pub fn has_spoken(&self) -> bool {
-        rustix::io::ioctl_fionread(&self.socket).is_ok_and(|bytes| bytes > 0)
+        super::unread_bytes(&self.socket).is_some_and(|bytes| bytes > 0)
     }
 
     pub fn close(&self) {
-        let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Both);
+        let _ = shutdown(self.socket.as_raw_fd(), Shutdown::Both);
     }
 }

@@ -3,25 +3,30 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures_util::FutureExt;
 use subagent_runner::protocol::{Command, Exit, Launch, Limits, Report, Stop};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::sync::watch;
-
-use super::Pool;
-use crate::core::output::StderrScanner;
-use crate::resources::plan::{c_string, on_path};
 use tokio_util::sync::CancellationToken;
+
+use super::{Lease, Pool};
+use crate::core::output::StderrScanner;
+use crate::resources::blocking;
+use crate::resources::plan::{c_string, on_path};
 
 /// How long it gets to exit by itself once its stdin has closed, and again after SIGTERM.
 const GRACE: Duration = Duration::from_secs(1);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct CommandLine {
     /// The program, by name or path, and then its arguments.
     pub words: Vec<OsString>,
@@ -69,51 +74,60 @@ impl CommandLine {
 
 impl Pool {
     /// Returns the daemon, its stdout and its stdin.
-    pub async fn start_daemon(&self, what: &CommandLine) -> Result<(Daemon, Receiver, Sender)> {
-        let (launch, mut slot) = (what.launch()?, self.start_slot()?);
-        let (stdin, stdout, stderr) = (std::io::pipe()?, std::io::pipe()?, std::io::pipe()?);
-        slot.launch(launch, [stdin.0.as_fd(), stdout.1.as_fd(), stderr.1.as_fd()]).await?;
-        let mut complaints = Receiver::from_owned_fd(stderr.0.into())?;
-        let (dismissed, (died, death)) = (self.closing.child_token(), watch::channel(None));
-        let daemon = Daemon { dismissed: dismissed.clone(), death };
+    pub async fn start_daemon(
+        self: &Arc<Self>,
+        command: CommandLine,
+    ) -> Result<(Daemon, Receiver, Sender)> {
+        let pool = Arc::clone(self);
+        let preparing = blocking::run(move || anyhow::Ok((command.launch()?, pool.start_slot()?)));
+        let (launch, mut slot) = preparing.await?;
+        let (its_stdin, stdin) = io::pipe()?;
+        let (stdout, its_stdout) = io::pipe()?;
+        let (stderr, its_stderr) = io::pipe()?;
+        slot.launch(launch, [its_stdin.as_fd(), its_stdout.as_fd(), its_stderr.as_fd()]).await?;
 
-        let discard = self.discarder();
+        let stderr = Receiver::from_owned_fd(stderr.into())?;
+        let dismissed = self.closing.child_token();
+        let (died, death) = watch::channel(None);
+        let daemon = Daemon { dismissed: dismissed.clone(), death };
         self.daemons.spawn(async move {
-            let (mut scanner, mut chunk) = (StderrScanner::default(), vec![0; 16 << 10]);
-            let reading = async {
-                while let Ok(length @ 1..) = complaints.read(&mut chunk).await {
-                    scanner.feed(&chunk[..length]);
-                }
-            };
-            let supervising = async {
-                let overdue = async {
-                    dismissed.cancelled().await;
-                    tokio::time::sleep(GRACE).await;
-                };
-                let mut overdue = std::pin::pin!(futures_util::FutureExt::fuse(overdue));
-                let end = loop {
-                    tokio::select! {
-                        () = &mut overdue => slot.tell(&Command::Stop(Stop::Cancelled)),
-                        report = slot.report() => match report {
-                            Ok(Report::Exited) => slot.tell(&Command::Release),
-                            Ok(Report::Ended(ending)) => break (ending.exit, None),
-                            Ok(Report::NotStarted(why)) => break (None, Some(why)),
-                            Err(_) => break (None, None),
-                        },
-                    }
-                };
-                let _ = discard(slot).await;
-                end
-            };
-            let ((), (exit, why)) = tokio::join!(reading, supervising);
-            died.send_replace(Some(Death { exit, cause: why.or(scanner.finish(true).cause) }));
+            let (said, death) = tokio::join!(telling_line(stderr), supervise(slot, dismissed));
+            died.send_replace(Some(Death { exit: death.exit, cause: death.cause.or(said) }));
         });
-        Ok((
-            daemon,
-            Receiver::from_owned_fd(stdout.0.into())?,
-            Sender::from_owned_fd(stdin.1.into())?,
-        ))
+        Ok((daemon, Receiver::from_owned_fd(stdout.into())?, Sender::from_owned_fd(stdin.into())?))
     }
+}
+
+/// Reads stderr to its end.
+async fn telling_line(mut stderr: Receiver) -> Option<String> {
+    let mut scanner = StderrScanner::default();
+    let mut chunk = vec![0; 16 << 10];
+    while let Ok(length @ 1..) = stderr.read(&mut chunk).await {
+        scanner.feed(&chunk[..length]);
+    }
+    scanner.finish(true).cause
+}
+
+/// Returns when the program and its runner have gone.
+async fn supervise(mut slot: Lease, dismissed: CancellationToken) -> Death {
+    let overdue = async {
+        dismissed.cancelled().await;
+        tokio::time::sleep(GRACE).await;
+    };
+    let mut overdue = pin!(overdue.fuse());
+    let death = loop {
+        tokio::select! {
+            () = &mut overdue => slot.tell(&Command::Stop(Stop::Cancelled)),
+            report = slot.report() => match report {
+                Ok(Report::Exited) => slot.tell(&Command::Release),
+                Ok(Report::Ended(ending)) => break Death { exit: ending.exit, cause: None },
+                Ok(Report::NotStarted(why)) => break Death { exit: None, cause: Some(why) },
+                Err(_) => break Death::default(),
+            },
+        }
+    };
+    slot.kill().await;
+    death
 }
 
 impl Daemon {
@@ -121,12 +135,8 @@ impl Daemon {
     pub async fn end(&self) -> Death {
         self.dismissed.cancel();
         let mut death = self.death.clone();
-        death
-            .wait_for(Option::is_some)
-            .await
-            .ok()
-            .and_then(|death| death.clone())
-            .unwrap_or_default()
+        let death = death.wait_for(Option::is_some).await;
+        death.ok().and_then(|death| death.clone()).unwrap_or_default()
     }
 }
 

@@ -1,123 +1,113 @@
-//! The runners of one dispatcher: started when needed, kept for the next task, and bounded by the
-//! descriptor limit.
+//! The runners of one dispatcher. Each is started when it is needed, kept for the next task, and
+//! retired when none comes. The scheduler decides how many may be busy.
 
 mod channel;
 mod daemon;
+mod idle;
+mod lease;
 mod orphans;
 mod scratch;
 mod slot;
 
-use std::path::PathBuf;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::task::JoinHandle;
-use tokio::time::Timeout;
-use tokio_util::task::TaskTracker;
-
 pub use channel::Channel;
 pub use daemon::{CommandLine, Daemon, Death};
+use idle::Idle;
+pub use lease::Lease;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use orphans::Orphans;
 pub use scratch::Scratch;
 pub use slot::Slot;
-use subagent_runner::lock;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::resources::queue::Queue;
 
 /// A socket, a ruleset, and both ends of three pipes while a task starts.
 const DESCRIPTORS_PER_SLOT: u64 = 8;
 const DESCRIPTORS_RESERVED: u64 = 32;
-/// A runner that is stuck in the kernel is left to a background thread after this long.
-const DISCARD_PATIENCE: Duration = Duration::from_secs(3);
-
 /// How many runners may keep warm interpreters.
-const MOST_WARM_SLOTS: usize = 32;
+const MAX_WARM_SLOTS: usize = 32;
 
 pub struct Pool {
     runner: PathBuf,
-    idle: Mutex<Vec<Slot>>,
-    slots: u32,
-    room: Semaphore,
-    pub warm_places: Arc<Semaphore>,
-    started: AtomicU64,
+    idle: Idle,
+    capacity: u32,
+    warm_permits: Queue,
+    slots_started: AtomicU64,
+    /// The soft limit on descriptors that scripts get, which is the one that this process began with.
     script_descriptors: u64,
     orphans: Option<Arc<Orphans>>,
     daemons: TaskTracker,
     closing: CancellationToken,
-    /// Last, so that it is removed after the slots in it.
+    /// It comes last, so that it is removed after the slots in it.
     scratch: Scratch,
 }
 
 impl Pool {
-    pub fn new(runner: PathBuf, scratch: Scratch, adopt_orphans: bool) -> Result<Self> {
+    /// `keep_warm` is how long a warm Python waits for another task.
+    pub fn new(
+        runner: PathBuf,
+        scratch: Scratch,
+        keep_warm: Duration,
+        adopt_orphans: bool,
+    ) -> Result<Self> {
         static ORIGINAL_LIMIT: OnceLock<u64> = OnceLock::new();
         let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
         let script_descriptors = *ORIGINAL_LIMIT.get_or_init(|| soft);
         let limit = setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard);
-        let slots =
-            (limit.saturating_sub(DESCRIPTORS_RESERVED) / DESCRIPTORS_PER_SLOT).clamp(1, 1 << 20);
+        let capacity = limit.saturating_sub(DESCRIPTORS_RESERVED) / DESCRIPTORS_PER_SLOT;
         Ok(Self {
             runner,
-            idle: Mutex::default(),
-            slots: slots as u32,
-            room: Semaphore::new(slots as usize),
-            warm_places: Arc::new(Semaphore::new(MOST_WARM_SLOTS)),
-            started: AtomicU64::new(0),
+            idle: Idle::new(keep_warm),
+            capacity: capacity.clamp(1, 1 << 20) as u32,
+            warm_permits: Queue::new(MAX_WARM_SLOTS),
+            slots_started: AtomicU64::new(0),
             script_descriptors,
-            orphans: adopt_orphans.then(Orphans::adopt).transpose()?.map(Arc::new),
+            orphans: if adopt_orphans { Some(Arc::new(Orphans::adopt()?)) } else { None },
             daemons: TaskTracker::new(),
             closing: CancellationToken::new(),
             scratch,
         })
     }
 
-    pub fn scratch(&self) -> &std::path::Path {
+    /// How many runners this process has descriptors for.
+    pub fn capacity(&self) -> u32 {
+        self.capacity
+    }
+
+    pub fn scratch(&self) -> &Path {
         self.scratch.path()
     }
 
-    /// Waits until there is room for a task, and for `spare` more that it may need in order to end.
-    pub async fn room(&self, spare: u32) -> Result<SemaphorePermit<'_>> {
-        Ok(self.room.acquire_many(spare.saturating_add(1).min(self.slots)).await?)
+    /// A runner for one task. It blocks while a new one is executed, but not until that is ready.
+    pub fn take(&self) -> Result<Lease> {
+        self.idle.take().map_or_else(|| self.start_slot(), Ok)
     }
 
-    /// A runner for one task. A new one starts up while the caller goes on.
-    pub fn take(&self) -> Result<Slot> {
-        let idle = lock(&self.idle).pop();
-        idle.map_or_else(|| self.start_slot(), Ok)
-    }
-
-    fn start_slot(&self) -> Result<Slot> {
-        let number = self.started.fetch_add(1, Ordering::Relaxed);
+    fn start_slot(&self) -> Result<Lease> {
+        let number = self.slots_started.fetch_add(1, Ordering::Relaxed);
         let directory = self.scratch.path().join(number.to_string());
-        let start = || Slot::start(&self.runner, directory, self.script_descriptors);
-        match &self.orphans {
+        let warm_permits = self.warm_permits.clone();
+        let start = || Slot::start(&self.runner, directory, self.script_descriptors, warm_permits);
+        let slot = match &self.orphans {
             Some(orphans) => orphans.except(start, Slot::pid),
             None => start(),
-        }
-        .with_context(|| format!("cannot start the runner {}", self.runner.display()))
+        };
+        let slot =
+            slot.with_context(|| format!("cannot start the runner {}", self.runner.display()))?;
+        Ok(Lease::new(slot, self.orphans.clone()))
     }
 
-    /// Takes a slot back, and replaces its runner unless that is ready for another task.
-    pub async fn give_back(&self, slot: Slot) {
-        if slot.is_ready() {
-            return lock(&self.idle).push(slot);
-        }
-        let _ = self.discarder()(slot).await;
-    }
-
-    fn discarder(&self) -> impl FnOnce(Slot) -> Timeout<JoinHandle<()>> + use<> {
-        let orphans = self.orphans.clone();
-        move |mut slot| {
-            tracing::debug!(runner = %slot.pid(), "discarding a runner");
-            let discard = tokio::task::spawn_blocking(move || {
-                slot.kill_and_wait();
-                orphans.inspect(|orphans| orphans.kill_those_of(slot.pid()));
-            });
-            tokio::time::timeout(DISCARD_PATIENCE, discard)
-        }
+    /// Takes a runner back, and kills it unless it is ready for another task.
+    pub async fn give_back(&self, lease: Lease) {
+        if lease.is_ready() { self.idle.put(lease) } else { lease.kill().await }
     }
 
     pub async fn end_daemons(&self) {
@@ -127,9 +117,8 @@ impl Pool {
     }
 }
 
-impl Drop for Pool {
-    fn drop(&mut self) {
-        // All at once, before each is waited for in turn.
-        lock(&self.idle).iter_mut().for_each(Slot::dismiss);
-    }
+/// How many bytes wait to be read from a pipe or a socket.
+pub fn unread_bytes(fd: impl AsFd) -> Option<u64> {
+    // `nix` has this request only through unsafe code.
+    rustix::io::ioctl_fionread(fd).ok()
 }

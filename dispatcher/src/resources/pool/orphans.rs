@@ -44,7 +44,9 @@ impl Orphans {
             let mut orphans = tree::children(getpid());
             // A script never shares our session, but the descendants of an inherited child do.
             orphans.retain(|&child| !known.contains(&child) && getsid(Some(child)) != getsid(None));
-            orphans.iter().copied().for_each(tree::kill_child);
+            for &orphan in &orphans {
+                tree::kill_child(orphan);
+            }
             drop(known);
             if orphans.iter().filter(|&&orphan| waitpid(orphan, None).is_ok()).count() == 0 {
                 return;

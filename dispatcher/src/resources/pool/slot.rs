@@ -6,18 +6,17 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::Child;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use nix::unistd::Pid;
 use subagent_runner::protocol::{Command, Launch, RUNNER_NAME, Report, Setup};
 use subagent_runner::sandbox::{Access, PathRules, Rules, Variant};
 use subagent_runner::tmpdir;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Channel;
 use crate::resources::plan::script::CODE_FILE;
 use crate::resources::plan::{Plan, Sandbox};
+use crate::resources::queue::{Permit, Queue};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -44,12 +43,18 @@ pub struct Slot {
     has_code: bool,
     /// Building a ruleset costs half as much as a shell task, so the last one is kept.
     ruleset: Option<Ruleset>,
-    /// Held once its runner may keep warm interpreters.
-    warmth: Option<OwnedSemaphorePermit>,
+    warm_permits: Queue,
+    /// It holds one of `warm_permits` from when its runner may keep warm interpreters.
+    warm_permit: Option<Permit>,
 }
 
 impl Slot {
-    pub fn start(executable: &Path, directory: PathBuf, descriptors: u64) -> Result<Self> {
+    pub(super) fn start(
+        executable: &Path,
+        directory: PathBuf,
+        descriptors: u64,
+        warm_permits: Queue,
+    ) -> Result<Self> {
         DirBuilder::new().mode(0o700).create(&directory)?;
         DirBuilder::new().mode(0o700).create(directory.join(tmpdir::NAME))?;
         let (runner, channel) = Channel::spawn(executable, RUNNER_NAME, false)?;
@@ -61,7 +66,8 @@ impl Slot {
             state: State::New,
             has_code: false,
             ruleset: None,
-            warmth: None,
+            warm_permits,
+            warm_permit: None,
         };
         slot.channel.send_now(&Setup { slot: slot.directory.clone().into(), descriptors })?;
         Ok(slot)
@@ -88,12 +94,11 @@ impl Slot {
         matches!(self.state, State::New | State::Ready)
     }
 
-    /// A runner that was asked to exit takes its directory with it.
-    pub fn is_alive(&mut self) -> bool {
+    /// Notices a runner that has been told to exit, by the directory that it takes with it.
+    pub fn check_alive(&mut self) {
         if !self.directory.exists() {
             self.state = State::Spent;
         }
-        self.is_ready()
     }
 
     /// Keeps it from getting another task.
@@ -101,19 +106,15 @@ impl Slot {
         self.state = State::Spent;
     }
 
-    /// Readies the slot for `plan`, and returns the message that starts it.
+    pub fn may_be_warm(&self) -> bool {
+        self.warm_permit.is_some()
+    }
+
+    /// Readies the slot for `plan`, and returns the message that starts it. It blocks.
     pub fn prepare(&mut self, plan: &Plan, library: &Path) -> Result<Launch> {
         let code_file = self.directory.join(CODE_FILE);
         match &plan.invocation.code {
-            // Truncating to nothing would make ext4 flush the file when it is closed.
-            Some(code) => {
-                File::options().write(true).create(true).truncate(false).open(code_file).and_then(
-                    |mut file| {
-                        file.write_all(code.as_bytes())?;
-                        file.set_len(code.len() as u64)
-                    },
-                )
-            }
+            Some(code) => overwrite(&code_file, code),
             None if self.has_code => fs::remove_file(code_file),
             None => Ok(()),
         }
@@ -138,10 +139,10 @@ impl Slot {
         plan.launch(&self.directory)
     }
 
-    /// The digest of its rules, if it has, or can get, a place among the slots that stay warm.
-    pub fn keep_warm(&mut self, places: &Arc<Semaphore>) -> Option<u64> {
-        if self.warmth.is_none() {
-            self.warmth = Some(Arc::clone(places).try_acquire_owned().ok()?);
+    /// The digest of its rules, if it is, or can become, one of the slots that stay warm.
+    pub fn keep_warm(&mut self) -> Option<u64> {
+        if self.warm_permit.is_none() {
+            self.warm_permit = Some(self.warm_permits.try_take()?);
         }
         Some(self.rules().map_or(0, |rules| rules.digest))
     }
@@ -186,23 +187,34 @@ impl Slot {
 
     /// A runner that has processes to end is asked to exit, since only it can find and reap them.
     pub fn dismiss(&mut self) {
-        if self.state == State::Busy || self.warmth.is_some() {
+        if self.state == State::Busy || self.may_be_warm() {
             self.channel.close();
         } else {
             let _ = self.runner.kill();
         }
     }
 
-    pub fn kill_and_wait(&mut self) {
+    pub(super) fn kill_and_wait(&mut self) {
         let _ = self.runner.kill();
+        self.wait();
+    }
+
+    pub(super) fn wait(&mut self) {
         let _ = self.runner.wait();
     }
+}
+
+/// Truncating the file to nothing first would make ext4 flush it when it is closed.
+fn overwrite(path: &Path, content: &str) -> io::Result<()> {
+    let mut file = File::options().write(true).create(true).truncate(false).open(path)?;
+    file.write_all(content.as_bytes())?;
+    file.set_len(content.len() as u64)
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
         self.dismiss();
-        let _ = self.runner.wait();
+        self.wait();
         let _ = tmpdir::remove_tree(&self.directory);
     }
 }

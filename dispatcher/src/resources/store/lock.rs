@@ -17,7 +17,7 @@ impl Lock {
         Self::take_for("lock", state, name)
     }
 
-    pub(super) fn take_for(purpose: &str, state: &Path, name: &str) -> Result<Self> {
+    pub(crate) fn take_for(purpose: &str, state: &Path, name: &str) -> Result<Self> {
         ensure!((1..=80).contains(&name.len()), "the name of a {purpose} has 1 to 80 bytes");
         let directory = state.join("locks");
         let path =

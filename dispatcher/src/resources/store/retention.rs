@@ -1,61 +1,153 @@
 //! Keeping the state within its age and size.
 
 use anyhow::Result;
-use rusqlite::Connection;
 
-use super::{State, now, presence};
+use super::records::Records;
+use super::{now, presence};
 
 const DAY: i64 = 24 * 3600;
 const FETCHED_DAYS: i64 = 7;
 const UNFETCHED_DAYS: i64 = 90;
 /// How many records are looked at in one go.
-const PAGE: usize = 64;
+const PAGE_ROWS: u32 = 64;
 
-impl State {
-    /// Deletes what has expired, and then what matters least until the rest fits: all that has been
-    /// fetched goes before anything that has not. Work in progress stays, and so does `newest`.
-    /// A mere log never takes the place of work that nobody has seen.
-    pub(super) fn make_room(&self, db: &Connection, newest: i64) -> Result<()> {
-        let delete = |key: i64| -> Result<bool> {
-            if key == newest || presence::is_live(&self.directory, key) {
-                return Ok(false);
-            }
-            presence::remove(&self.directory, key);
-            Ok(db.prepare_cached("DELETE FROM record WHERE key = ?")?.execute([key])? > 0)
-        };
-        let mut expired = db.prepare_cached(
+impl Records<'_> {
+    /// Deletes what has expired, and then what matters least until the rest fits. Work in progress
+    /// stays, and so does the record with the key `newest`.
+    pub(super) fn make_room(&self, newest: i64) -> Result<()> {
+        self.delete_expired(newest)?;
+        self.delete_until_it_fits(newest)
+    }
+
+    fn delete_expired(&self, newest: i64) -> Result<()> {
+        // Naming the kinds lets SQLite use its index.
+        let mut expired = self.sql.prepare_cached(
             "SELECT key FROM record WHERE fetched = ? AND kind IN (0, 1, 2) AND touched_at < ?",
         )?;
         for (fetched, days) in [(true, FETCHED_DAYS), (false, UNFETCHED_DAYS)] {
             let keys = expired.query_map((fetched, now() - days * DAY), |row| row.get(0))?;
             for key in keys.collect::<Result<Vec<i64>, _>>()? {
-                delete(key)?;
+                self.delete_unless_needed(key, newest)?;
             }
         }
+        Ok(())
+    }
 
-        let mut least_needed = db.prepare_cached(
-            "SELECT key FROM record WHERE fetched OR kind <= (SELECT iif(kind = 0, 0, 2) FROM record WHERE key = ?)
+    /// All that has been fetched goes before anything that has not. A new log can push out other
+    /// logs, but never a job or a batch that nobody has seen.
+    fn delete_until_it_fits(&self, newest: i64) -> Result<()> {
+        let mut least_needed = self.sql.prepare_cached(
+            "SELECT key FROM record
+             WHERE fetched OR kind <= (SELECT iif(kind = 0, 0, 2) FROM record WHERE key = ?)
              ORDER BY fetched DESC, kind, touched_at, key LIMIT ? OFFSET ?",
         )?;
-        let mut kept = 0;
-        while bytes_used(db)? > self.most_bytes {
-            let keys = least_needed.query_map((newest, PAGE as u32, kept), |row| row.get(0))?;
+        let mut passed_over = 0;
+        while self.is_too_large()? {
+            let keys =
+                least_needed.query_map((newest, PAGE_ROWS, passed_over), |row| row.get(0))?;
             let keys = keys.collect::<Result<Vec<i64>, _>>()?;
             for &key in &keys {
-                if bytes_used(db)? > self.most_bytes && !delete(key)? {
-                    kept += 1;
+                if self.is_too_large()? && !self.delete_unless_needed(key, newest)? {
+                    passed_over += 1;
                 }
             }
-            if keys.len() < PAGE {
+            if keys.len() < PAGE_ROWS as usize {
                 break;
             }
         }
         Ok(())
     }
+
+    /// Returns whether it was deleted.
+    fn delete_unless_needed(&self, key: i64, newest: i64) -> Result<bool> {
+        if key == newest || presence::is_live(&self.settings.directory, key) {
+            return Ok(false);
+        }
+        presence::remove(&self.settings.directory, key);
+        Ok(self.sql.prepare_cached("DELETE FROM record WHERE key = ?")?.execute([key])? > 0)
+    }
+
+    fn is_too_large(&self) -> Result<bool> {
+        let pragma = |name| {
+            self.sql.pragma_query_value(None, name, |row| row.get::<_, u32>(0)).map(u64::from)
+        };
+        let used_pages = pragma("page_count")? - pragma("freelist_count")?;
+        Ok(used_pages * pragma("page_size")? > self.settings.max_bytes)
+    }
 }
 
-fn bytes_used(db: &Connection) -> Result<u64> {
-    let pragma =
-        |name| db.pragma_query_value(None, name, |row| row.get::<_, u32>(0)).map(u64::from);
-    Ok((pragma("page_count")? - pragma("freelist_count")?) * pragma("page_size")?)
+#[cfg(test)]
+mod tests {
+    use rusqlite::Connection;
+
+    use super::super::presence::Presence;
+    use super::super::records::{Kind, Scope};
+    use super::super::{Settings, migration};
+    use super::*;
+
+    const RECORD_BYTES: u64 = 200_000;
+
+    /// Each record is a name, a kind, whether it has been fetched, and its age in days. The last one
+    /// is the newest. Returns the names that remain when there is room for `capacity` records.
+    fn remaining(records: &[(&str, Kind, bool, i64)], capacity: u64) -> Vec<String> {
+        let directory = tempfile::tempdir().unwrap();
+        let mut sql = Connection::open_in_memory().unwrap();
+        migration::migrate(&mut sql).unwrap();
+        let max_bytes = capacity * RECORD_BYTES + RECORD_BYTES / 2;
+        let settings =
+            Settings { directory: directory.path().into(), max_bytes, scope: Scope::All };
+        let store = Records { sql: &sql, settings: &settings };
+        let mut newest = 0;
+        let mut live = Vec::new();
+        for &(name, kind, fetched, days) in records {
+            newest = store.touch(kind, name).unwrap();
+            let update = "UPDATE record SET fetched = ?, touched_at = ? WHERE key = ?";
+            sql.execute(update, (fetched, now() - days * DAY, newest)).unwrap();
+            let fill = "INSERT INTO log VALUES (?, '', '', zeroblob(?))";
+            sql.execute(fill, (newest, RECORD_BYTES as u32)).unwrap();
+            if name == "running" {
+                live.push(Presence::announce(directory.path(), newest).unwrap());
+            }
+        }
+        store.make_room(newest).unwrap();
+        let mut names = sql.prepare("SELECT name FROM record ORDER BY key").unwrap();
+        names.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+    }
+
+    #[test]
+    fn a_record_expires_a_week_after_it_is_fetched_or_else_after_ninety_days() {
+        let records = [
+            ("old", Kind::Job, false, 91),
+            ("unseen", Kind::Job, false, 89),
+            ("seen long ago", Kind::Log, true, 8),
+            ("seen", Kind::Log, true, 6),
+            ("new", Kind::Log, false, 0),
+        ];
+        assert_eq!(remaining(&records, 10), ["unseen", "seen", "new"]);
+    }
+
+    #[test]
+    fn what_has_been_fetched_goes_first_and_then_the_oldest_log() {
+        let records = [
+            ("older", Kind::Log, false, 3),
+            ("newer", Kind::Log, false, 2),
+            ("seen", Kind::Job, true, 1),
+            ("new", Kind::Log, false, 0),
+        ];
+        assert_eq!(remaining(&records, 3), ["older", "newer", "new"]);
+        assert_eq!(remaining(&records, 2), ["newer", "new"]);
+    }
+
+    #[test]
+    fn only_new_work_pushes_out_work_that_nobody_has_seen() {
+        let after = |kind| remaining(&[("job", Kind::Job, false, 1), ("new", kind, false, 0)], 1);
+        assert_eq!(after(Kind::Log), ["job", "new"]);
+        assert_eq!(after(Kind::Job), ["new"]);
+    }
+
+    #[test]
+    fn a_running_job_stays_whatever_its_age_and_size() {
+        let records = [("running", Kind::Job, true, 100), ("new", Kind::Job, false, 0)];
+        assert_eq!(remaining(&records, 0), ["running", "new"]);
+    }
 }

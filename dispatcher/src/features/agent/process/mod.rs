@@ -1,56 +1,43 @@
-//! The subagent's own process. It runs in the sandbox, and its input is a [`Brief`].
+//! The subagent's own process. It runs in the sandbox, and its input is a [`SubagentInput`].
 
+mod client;
 mod conversation;
-mod link;
 mod supervision;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
+use client::Client;
+use conversation::Conversation;
+use supervision::Supervision;
 
-use super::brief::Brief;
-use super::{Desk, Usage};
+use super::instructions::SubagentInput;
+use super::messages;
 use crate::core::json::Json;
-use link::Link;
+use crate::core::tools::ErrorCode;
 
-/// The `argv[0]` that tells the binary to be a model subagent.
-pub const NAME: &str = "subagent-model";
-
-/// News of an agent program.
-#[derive(Serialize, Deserialize)]
-pub enum Report {
-    Printed(String),
-    Said(String),
-    Called(String),
-    Spent(Usage),
-    OutOfTurns,
-    Failed(String),
-}
-
-/// Whatever turns a message into a final answer.
-trait Speaker {
-    fn answer(&mut self, link: &mut Link, message: String) -> Result<String>;
+/// Whatever turns a message into a final answer: a conversation with a model, or an agent program.
+trait Answerer {
+    fn answer(&mut self, client: &mut Client, message: String) -> Result<String>;
 }
 
 /// Works on the goal, and prints the result.
 pub fn serve() -> Result<()> {
     nix::sys::prctl::set_name(c"subagent-model")?;
-    let (mut link, brief) = Link::open()?;
-    let mut speaker: Box<dyn Speaker> = match &brief.program {
-        Some(access) => Box::new(supervision::Supervision::new(access.clone(), &brief)),
-        None => Box::new(conversation::Conversation::new(&mut link, &brief)?),
+    let (mut client, input): (_, SubagentInput) = Client::open()?;
+    let mut answerer: Box<dyn Answerer> = match &input.program {
+        Some(config) => Box::new(Supervision::new(config.clone(), &input)),
+        None => Box::new(Conversation::new(&mut client, &input)?),
     };
-    let mut message = brief.prompt;
+    let mut message = input.prompt;
     loop {
-        let answer = speaker.answer(&mut link, message)?;
-        match link.try_call::<Json>(Desk::ANSWER, &answer)? {
-            Ok(result) => return link.print(result.as_str()),
-            Err(fault) if fault.code == "unfit" => {
-                message = format!(
-                    "Your answer cannot be passed on: {}. Give it again, corrected.",
-                    fault.message
-                );
+        let answer = answerer.answer(&mut client, message)?;
+        match client.try_call::<Json>(messages::ANSWER, &answer)? {
+            Ok(result) => return client.print(result.as_str()),
+            Err(error) if error.code == ErrorCode::Unfit => {
+                let why = error.message;
+                message =
+                    format!("Your answer cannot be passed on: {why}. Give it again, corrected.");
             }
-            Err(fault) => return Err(fault.into()),
+            Err(error) => return Err(error.into()),
         }
     }
 }

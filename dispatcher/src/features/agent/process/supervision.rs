@@ -9,48 +9,49 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::link::Link;
-use super::{Brief, Report, Speaker};
+use super::client::Client;
+use super::{Answerer, SubagentInput};
+use crate::core::budget::Usage;
 use crate::core::output::{Finding, ResultScanner, StderrScanner};
 use crate::core::text;
-use crate::features::agent::programs::{Access, Ending, Printed, Start};
-use crate::features::agent::{Desk, Usage};
+use crate::features::agent::messages::{self, Report};
+use crate::features::agent::programs::{Ending, Printed, ProgramConfig, Start};
 
 /// Some print their answer and never exit, so after this much silence it is looked for.
 const QUIET: Duration = Duration::from_secs(1);
-const MOST_TEXT_BYTES: usize = 1 << 20;
+const MAX_TEXT_BYTES: usize = 1 << 20;
 
 pub struct Supervision {
-    access: Access,
+    config: ProgramConfig,
     instructions: String,
     max_turns: u64,
     earlier_answer: Option<String>,
 }
 
 impl Supervision {
-    pub fn new(access: Access, brief: &Brief) -> Self {
+    pub fn new(config: ProgramConfig, input: &SubagentInput) -> Self {
         Self {
-            access,
-            instructions: brief.instructions.clone(),
-            max_turns: brief.max_turns,
+            config,
+            instructions: input.instructions.clone(),
+            max_turns: input.max_turns,
             earlier_answer: None,
         }
     }
 
-    fn run(&self, link: &mut Link, prompt: String) -> Result<Ending> {
-        let (program, tmpdir) =
-            (self.access.program(), std::env::var_os("TMPDIR").context("TMPDIR")?);
+    fn run(&self, client: &mut Client, prompt: String) -> Result<Ending> {
+        let program = self.config.program();
+        let tmpdir = std::env::var_os("TMPDIR").context("TMPDIR")?;
         let home: PathBuf = tempfile::tempdir_in(tmpdir)?.keep();
-        let mut command = std::process::Command::new(&self.access.path);
+        let mut command = std::process::Command::new(&self.config.path);
         command.env_remove("SUBAGENT_RPC").env_remove("SUBAGENT_TOOLS");
-        let start = Start { access: &self.access, home: &home, max_turns: self.max_turns, prompt };
+        let start = Start { access: &self.config, home: &home, max_turns: self.max_turns, prompt };
         let stdin = program.prepare(&mut command, start)?;
         let mut child = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()
-            .with_context(|| format!("cannot start {}", program.name()))?;
+            .with_context(|| format!("cannot start {}", self.config.name()))?;
         let (mut input, output) =
             child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
         let complaints = relay(child.stderr.take().context("no pipes")?);
@@ -60,14 +61,14 @@ impl Supervision {
             text::raw_lines(BufReader::new(output)).flatten().all(|line| sender.send(line).is_ok())
         });
 
-        let (mut printed, mut scanner) =
-            (Printed::default(), ResultScanner::new(MOST_TEXT_BYTES as u64));
+        let mut printed = Printed::default();
+        let mut scanner = ResultScanner::new(MAX_TEXT_BYTES as u64);
         let mut has_closed = false;
         let ending = loop {
             let is_over = match lines.recv_timeout(QUIET) {
                 Ok(line) => {
                     scanner.feed(line.as_bytes());
-                    self.follow(link, &mut printed, &line)?;
+                    self.follow(client, &mut printed, &line)?;
                     continue;
                 }
                 Err(RecvTimeoutError::Timeout) => child.try_wait()?.is_some(),
@@ -93,7 +94,7 @@ impl Supervision {
                 complaints.recv_timeout(QUIET).ok().flatten().map(|cause| format!(": {cause}"));
             let why = format!(
                 "{} ended without an answer ({}){}",
-                program.name(),
+                self.config.name(),
                 child.wait()?,
                 cause.unwrap_or_default()
             );
@@ -104,43 +105,45 @@ impl Supervision {
         Ok(ending)
     }
 
-    fn follow(&self, link: &mut Link, printed: &mut Printed, line: &str) -> Result<()> {
-        if printed.text.len() < MOST_TEXT_BYTES {
+    fn follow(&self, client: &mut Client, printed: &mut Printed, line: &str) -> Result<()> {
+        if printed.text.len() < MAX_TEXT_BYTES {
             printed.text += line;
         }
         let mut reports = vec![Report::Printed(text::one_line(line, 16 << 10))];
         if let Ok(event) = serde_json::from_str(line) {
             let before = printed.turns;
-            reports.extend(self.access.program().follow(&event, printed));
+            reports.extend(self.config.program().follow(&event, printed));
             let turns = printed.turns - before;
-            reports.extend((turns > 0).then(|| Report::Spent(Usage { turns, ..Usage::default() })));
+            if turns > 0 {
+                reports.push(Report::Spent(Usage { turns, ..Usage::default() }));
+            }
         }
         for report in reports {
             if let Report::Called(tool) = &report {
-                link.progress(tool)?;
+                client.progress(tool)?;
             }
-            link.call::<()>(Desk::REPORT, &report)?;
+            client.call::<()>(messages::REPORT, &report)?;
         }
         Ok(())
     }
 }
 
-impl Speaker for Supervision {
-    fn answer(&mut self, link: &mut Link, message: String) -> Result<String> {
+impl Answerer for Supervision {
+    fn answer(&mut self, client: &mut Client, message: String) -> Result<String> {
         // The program keeps no session, so a correction is a new run.
         let message = match &self.earlier_answer {
             Some(answer) => format!("{message} Use no tools. It was:\n{answer}"),
             None => message,
         };
         let Ending { usage, answer } =
-            self.run(link, format!("{}\n\n{message}", self.instructions))?;
+            self.run(client, format!("{}\n\n{message}", self.instructions))?;
         if let Ok(text) = &answer {
-            link.call::<()>(Desk::REPORT, &Report::Said(text.clone()))?;
+            client.call::<()>(messages::REPORT, &Report::Said(text.clone()))?;
         }
-        link.call::<()>(Desk::REPORT, &Report::Spent(usage))?;
+        client.call::<()>(messages::REPORT, &Report::Spent(usage))?;
         match answer {
             Ok(text) => Ok(self.earlier_answer.insert(text).clone()),
-            Err(failure) => link.call(Desk::REPORT, &failure),
+            Err(failure) => client.call(messages::REPORT, &failure),
         }
     }
 }

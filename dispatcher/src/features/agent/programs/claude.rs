@@ -11,10 +11,6 @@ use super::{Ending, Printed, Program, Report, Settings, Start, Usage, first_set,
 pub struct Claude;
 
 impl Program for Claude {
-    fn name(&self) -> &'static str {
-        "claude"
-    }
-
     fn settings(&self) -> Settings {
         Settings {
             key_variables: &["ANTHROPIC_API_KEY"],

@@ -26,10 +26,6 @@ base_url = "#;
 pub struct Codex;
 
 impl Program for Codex {
-    fn name(&self) -> &'static str {
-        "codex"
-    }
-
     fn settings(&self) -> Settings {
         Settings {
             key_variables: &["OPENAI_API_KEY", "CODEX_API_KEY"],

@@ -11,10 +11,6 @@ use super::{Ending, Printed, Program, Report, Settings, Start, Usage, first_set,
 pub struct Gemini;
 
 impl Program for Gemini {
-    fn name(&self) -> &'static str {
-        "gemini"
-    }
-
     fn settings(&self) -> Settings {
         Settings {
             key_variables: &["GEMINI_API_KEY", "GOOGLE_API_KEY"],

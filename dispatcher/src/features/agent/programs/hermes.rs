@@ -14,10 +14,6 @@ const USAGE_FILE: &str = "usage.json";
 pub struct Hermes;
 
 impl Program for Hermes {
-    fn name(&self) -> &'static str {
-        "hermes"
-    }
-
     /// Reads the `model` block of the user's `config.yaml`.
     fn settings(&self) -> Settings {
         let home = first_set(&["HERMES_HOME"])

@@ -15,13 +15,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use subagent_runner::sandbox::Destination;
 
-use super::Usage;
+use super::messages::Report;
 use super::model::{first_set, parse_url};
-use super::process::Report;
-use crate::core::task::{Task, With};
+use crate::core::budget::Usage;
+use crate::core::task::{GoalOptions, With};
 
 pub trait Program {
-    fn name(&self) -> &'static str;
     /// What the user's environment says of the model. It runs outside the sandbox.
     fn settings(&self) -> Settings;
     /// Adds arguments and variables, writes the configuration, and returns the text for stdin.
@@ -44,9 +43,9 @@ pub struct Settings {
 
 /// The program and its model.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Access {
+pub struct ProgramConfig {
     with: With,
-    /// By name, until the planner has found it.
+    /// It is only a name until the planner has found the program.
     pub path: PathBuf,
     pub key: Option<String>,
     url: String,
@@ -54,7 +53,7 @@ pub struct Access {
 }
 
 pub struct Start<'a> {
-    pub access: &'a Access,
+    pub access: &'a ProgramConfig,
     pub home: &'a Path,
     pub max_turns: u64,
     pub prompt: String,
@@ -95,10 +94,11 @@ fn program(with: With) -> &'static dyn Program {
     }
 }
 
-impl Access {
-    pub fn of(with: With, task: &Task) -> Result<Self> {
-        let (name, settings) = (program(with).name(), program(with).settings());
-        let chosen = task.base_url.clone().or(settings.url.clone());
+impl ProgramConfig {
+    pub fn new(with: With, options: &GoalOptions) -> Result<Self> {
+        let name = with.program_name();
+        let settings = program(with).settings();
+        let chosen = options.base_url.clone().or(settings.url.clone());
         // A key from the program's own configuration is for the URL beside it.
         let own_key = settings.key.filter(|_| chosen == settings.url);
         let key = own_key.or_else(|| first_set(settings.key_variables));
@@ -111,7 +111,7 @@ impl Access {
             "there is no key for {name}: set {}",
             settings.key_variables[0]
         );
-        let model = task
+        let model = options
             .model
             .as_deref()
             .map(super::model::without_provider)
@@ -119,6 +119,15 @@ impl Access {
             .or(settings.model);
         parse_url(url)?;
         Ok(Self { with, path: name.into(), key, url: url.trim_end_matches('/').to_owned(), model })
+    }
+
+    #[must_use]
+    pub fn found_at(&self, path: &Path) -> Self {
+        Self { path: path.into(), ..self.clone() }
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.with.program_name()
     }
 
     pub fn program(&self) -> &'static dyn Program {

@@ -3,10 +3,10 @@
 //! So the kernel decides every path by the rules that bind the script, through links and `..`
 //! too. A thread would not do: its `/proc/self` would be the dispatcher's.
 
-mod failures;
+mod notes;
+mod process;
 mod read;
 mod search;
-mod worker;
 mod write;
 
 use std::io;
@@ -16,102 +16,101 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use serde::{Deserialize, Serialize};
-use subagent_runner::sandbox::PathRules;
-use subagent_runner::watch::RefusalLog;
-
-pub use worker::{NAME, serve};
-
-use super::{Answer, Caller, ToolError};
-use crate::core::json::Json;
-use crate::resources::pool::Channel;
+pub use process::{PROCESS_NAME, serve};
+use process::{Reply, Setup};
 use subagent_runner::lock;
+use subagent_runner::sandbox::PathRules;
 
-/// How long a worker may take to finish a write before it is left to end by itself.
-const STOP_PATIENCE: Duration = Duration::from_secs(3);
+use super::{Caller, ToolCalls};
+use crate::core::json::Json;
+use crate::core::tools::{Answer, BuiltIn, ToolError};
+use crate::resources::blocking;
+use crate::resources::pool::Channel;
 
-/// The first message to a worker. The ruleset comes with it.
-#[derive(Serialize, Deserialize)]
-struct Setup {
-    cwd: std::ffi::OsString,
-    /// A copy of the ruleset's rules, if the task is sandboxed.
-    rules: Option<PathRules>,
-    limits: subagent_runner::protocol::Limits,
-}
+/// How long the process may take to finish a write before it is left to end by itself.
+const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub struct Worker {
-    process: Option<Child>,
+/// The dispatcher's end of the process.
+pub struct FileProcess {
+    /// It is `None` once it has been told to stop.
+    child: Option<Child>,
     channel: Channel,
     is_busy: bool,
 }
 
 /// One call at a time, so that a task's calls take effect in order and hold one reply in memory.
-pub async fn call(caller: &Caller<'_>, tool: &str, params: &Json) -> Answer {
-    let mut worker = caller.files.lock().await;
+pub async fn call(calls: &ToolCalls, tool: BuiltIn, params: &Json) -> Answer {
+    let mut process = calls.file_process.lock().await;
     let asking = async {
-        let worker = match &mut *worker {
-            Some(worker) => worker,
-            none => none.insert(Worker::start(caller).await?),
+        let process = match &mut *process {
+            Some(process) => process,
+            none => {
+                none.insert(FileProcess::start(&calls.caller, calls.evidence.is_active()).await?)
+            }
         };
-        worker.is_busy = true;
-        worker.channel.send(&(tool, params.as_str()), &[]).await?;
-        worker
-            .channel
-            .receive::<(Result<String, ToolError>, RefusalLog)>()
-            .await
-            .inspect(|_| worker.is_busy = false)
+        process.ask(tool, params).await
     };
-    match asking.await {
-        Ok((answer, refusals)) => {
-            lock(&caller.refusals).append(refusals);
-            Json::from_compact(answer?.into_bytes())
-                .ok_or_else(|| ToolError::new("failed", "bad reply"))
-        }
+    let reply = match asking.await {
+        Ok(reply) => reply,
         Err(why) => {
-            *worker = None;
-            Err(ToolError::new(
-                "failed",
-                format!("the process behind the file tools failed: {why}"),
-            ))
+            *process = None;
+            return Err(ToolError::failed(format!(
+                "the process behind the file tools failed: {why}"
+            )));
         }
+    };
+    lock(&calls.refusals).append(reply.refusals);
+    for (list, file) in &reply.used_files {
+        calls.evidence.add(*list, file);
     }
+    Json::from_compact(reply.answer?.into_bytes()).ok_or_else(|| ToolError::failed("bad reply"))
 }
 
-impl Worker {
-    async fn start(caller: &Caller<'_>) -> io::Result<Self> {
-        let (process, channel) = Channel::spawn(&caller.dispatcher.config().runner, NAME, true)?;
-        let worker = Self { process: Some(process), channel, is_busy: false };
-        let plan = caller.plan;
+impl FileProcess {
+    async fn start(caller: &Caller, lists_files: bool) -> io::Result<Self> {
+        // It is started on this thread, because it dies with the thread that started it, and a
+        // thread for blocking work ends when it has none.
+        let (child, channel) = Channel::spawn(&caller.toolbox.executable, PROCESS_NAME, true)?;
+        let process = Self { child: Some(child), channel, is_busy: false };
         let setup = Setup {
-            cwd: plan.cwd.clone().into(),
+            cwd: caller.plan.cwd.clone().into(),
             rules: caller.rules.as_ref().map(|rules| PathRules::clone(&rules.paths)),
-            limits: plan.task.limits(),
+            limits: caller.plan.task.limits.for_runner(),
+            lists_files,
         };
-        worker
-            .channel
-            .send(&setup, &Vec::from_iter(caller.rules.as_ref().map(|rules| rules.fd.as_fd())))
-            .await?;
-        Ok(worker)
+        let ruleset = Vec::from_iter(caller.rules.as_ref().map(|rules| rules.fd.as_fd()));
+        process.channel.send(&setup, &ruleset).await?;
+        Ok(process)
     }
 
-    /// A write that has begun is finished first.
+    async fn ask(&mut self, tool: BuiltIn, params: &Json) -> io::Result<Reply> {
+        self.is_busy = true;
+        self.channel.send(&(tool, params.as_str()), &[]).await?;
+        let reply = self.channel.receive().await?;
+        self.is_busy = false;
+        Ok(reply)
+    }
+
+    /// Returns the work that reaps it. A write that has begun is finished first.
     fn terminate(&mut self) -> Option<impl FnOnce() + use<>> {
-        let mut process = self.process.take()?;
-        let _ = kill(Pid::from_raw(process.id() as i32), Signal::SIGTERM);
-        Some(move || drop(process.wait()))
+        let mut child = self.child.take()?;
+        let _ = kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM);
+        Some(move || drop(child.wait()))
     }
 
     /// Returns whether it was in the middle of a call.
     pub async fn stop(mut self) -> bool {
         if let Some(reap) = self.terminate() {
-            let _ = tokio::time::timeout(STOP_PATIENCE, tokio::task::spawn_blocking(reap)).await;
+            let _ = tokio::time::timeout(STOP_TIMEOUT, blocking::run(reap)).await;
         }
         self.is_busy
     }
 }
 
-impl Drop for Worker {
+impl Drop for FileProcess {
     fn drop(&mut self) {
-        self.terminate().map(|reap| std::thread::Builder::new().spawn(reap));
+        if let Some(reap) = self.terminate() {
+            let _ = std::thread::Builder::new().spawn(reap);
+        }
     }
 }

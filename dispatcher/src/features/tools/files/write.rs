@@ -3,65 +3,51 @@
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use serde::Deserialize;
 use serde_json::json;
 use subagent_runner::sandbox::Right;
 
-use super::failures::Failures;
-use super::worker::open;
+use super::notes::Notes;
+use super::read::open;
+use crate::core::evidence::List;
 use crate::core::json::Json;
-use crate::core::text::MOST_INPUT_BYTES;
-use crate::features::tools::Answer;
+use crate::core::text::MAX_INPUT_BYTES;
+use crate::core::tools::Answer;
+use crate::core::tools::params::{EditFile, WriteFile};
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct WriteParams {
-    path: PathBuf,
-    content: String,
+pub fn write_file(params: &WriteFile, max_file: u64, notes: &mut Notes<'_>) -> Answer {
+    report(replace(&params.path, params.content.as_bytes(), max_file), &params.path, notes)
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct EditParams {
-    path: PathBuf,
-    old: String,
-    new: String,
+pub fn edit_file(params: &EditFile, max_file: u64, notes: &mut Notes<'_>) -> Answer {
+    let written = edited(params).and_then(|content| replace(&params.path, &content, max_file));
+    report(written, &params.path, notes)
 }
 
-pub fn write_file(params: &WriteParams, max_file: u64, failures: &mut Failures<'_>) -> Answer {
-    replace(&params.path, params.content.as_bytes(), max_file)
-        .map_err(|error| failures.explain(&error, &params.path, Right::Write))
+fn report(written: io::Result<Json>, path: &Path, notes: &mut Notes<'_>) -> Answer {
+    let result = written.map_err(|error| notes.explain(&error, path, Right::Write))?;
+    notes.add_used_file(List::FilesChanged, path);
+    Ok(result)
 }
 
-pub fn edit_file(params: &EditParams, max_file: u64, failures: &mut Failures<'_>) -> Answer {
-    let edited = edited(params).and_then(|content| replace(&params.path, &content, max_file));
-    edited.map_err(|error| failures.explain(&error, &params.path, Right::Write))
-}
-
-fn edited(EditParams { path, old, new }: &EditParams) -> io::Result<Vec<u8>> {
+/// The file's content, with its one occurrence of `old` replaced.
+fn edited(EditFile { path, old, new }: &EditFile) -> io::Result<Vec<u8>> {
     let mut content = Vec::new();
-    if open(path, true)?.take(MOST_INPUT_BYTES + 1).read_to_end(&mut content)? as u64
-        > MOST_INPUT_BYTES
-    {
-        return Err(io::Error::new(
-            ErrorKind::FileTooLarge,
-            format!("over {} MiB", MOST_INPUT_BYTES >> 20),
-        ));
+    open(path, true)?.take(MAX_INPUT_BYTES + 1).read_to_end(&mut content)?;
+    if content.len() as u64 > MAX_INPUT_BYTES {
+        let why = format!("over {} MiB", MAX_INPUT_BYTES >> 20);
+        return Err(io::Error::new(ErrorKind::FileTooLarge, why));
     }
-    let why = match (
-        memchr::memmem::find(&content, old.as_bytes()),
-        memchr::memmem::rfind(&content, old.as_bytes()),
-    ) {
-        (Some(first), Some(last)) if first == last => {
-            content.splice(first..first + old.len(), new.bytes());
-            return Ok(content);
-        }
-        (None, _) => "`old` is not in the file; it must match exactly, whitespace included",
-        _ => "`old` is in the file more than once; include more of the text around it",
+    let invalid = |why| Err(io::Error::new(ErrorKind::InvalidInput, why));
+    let Some(first) = memchr::memmem::find(&content, old.as_bytes()) else {
+        return invalid("`old` is not in the file; it must match exactly, whitespace included");
     };
-    Err(io::Error::new(ErrorKind::InvalidInput, why))
+    if memchr::memmem::rfind(&content, old.as_bytes()) != Some(first) {
+        return invalid("`old` is in the file more than once; include more of the text around it");
+    }
+    content.splice(first..first + old.len(), new.bytes());
+    Ok(content)
 }
 
 fn replace(path: &Path, content: &[u8], max_file: u64) -> io::Result<Json> {

@@ -1,0 +1,101 @@
+//! One connection to an MCP server.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use rmcp::model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion};
+use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService};
+use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::{Peer, RoleClient};
+
+use super::config::Address;
+use crate::resources::pool::{Daemon, Pool};
+use crate::resources::web::{self, ChosenBy};
+
+/// `npx` may have to download the server first.
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_REQUESTS: usize = 128;
+
+/// How the dispatcher names itself in MCP, as a client and as a server.
+pub fn implementation() -> Implementation {
+    Implementation::new("dispatcher", env!("CARGO_PKG_VERSION"))
+}
+
+pub struct Connection {
+    service: RunningService<RoleClient, ClientConfig>,
+    daemon: Option<Daemon>,
+}
+
+impl Connection {
+    /// The handshake is tried first: an older server may never answer a method that it does not
+    /// know, while a stateless one refuses the handshake at once.
+    pub async fn open(address: &Address, pool: &Arc<Pool>) -> Result<Self> {
+        let opening = async {
+            match Self::open_by(ClientLifecycleMode::Initialize, address, pool).await {
+                Err(first) if first.is::<ClientInitializeError>() => {
+                    let preferred_versions = vec![ProtocolVersion::NO_INITIALIZE];
+                    let stateless = ClientLifecycleMode::Discover { preferred_versions };
+                    Self::open_by(stateless, address, pool).await.map_err(|_| first)
+                }
+                opened => opened,
+            }
+        };
+        tokio::time::timeout(START_TIMEOUT, opening).await.context("it did not answer")?
+    }
+
+    async fn open_by(
+        mode: ClientLifecycleMode,
+        address: &Address,
+        pool: &Arc<Pool>,
+    ) -> Result<Self> {
+        let client = ClientConfig::new(ClientCapabilities::default(), implementation());
+        match address {
+            Address::Http(url, headers) => {
+                let headers =
+                    headers.iter().map(|(name, value)| Ok((name.parse()?, value.parse()?)));
+                let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
+                    .custom_headers(headers.collect::<Result<_>>()?)
+                    .max_concurrent_requests(MAX_REQUESTS);
+                let http = web::client(url, ChosenBy::User).await?.clone();
+                let transport = StreamableHttpClientTransport::with_client(http, config);
+                Ok(Self {
+                    service: client.serve_with_lifecycle(transport, mode).await?,
+                    daemon: None,
+                })
+            }
+            Address::Stdio(command) => {
+                let (daemon, stdout, stdin) = pool.start_daemon(command.clone()).await?;
+                match client.serve_with_lifecycle((stdout, stdin), mode).await {
+                    Ok(service) => Ok(Self { service, daemon: Some(daemon) }),
+                    Err(refusal @ ClientInitializeError::JsonRpcError(_)) => Err(refusal.into()),
+                    Err(_) => {
+                        // What it said is for the user, and not for the script.
+                        let death = daemon.end().await;
+                        tracing::warn!(cause = death.cause, "an MCP server ended");
+                        Err(anyhow!(
+                            "it {} (DISPATCHER_LOG=warn shows why)",
+                            crate::core::verdict::describe(death.exit)
+                        ))
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn peer(&self) -> &Peer<RoleClient> {
+        self.service.peer()
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.service.is_transport_closed()
+    }
+
+    pub async fn close(self) {
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.service.cancel()).await;
+        if let Some(daemon) = self.daemon {
+            daemon.end().await;
+        }
+    }
+}

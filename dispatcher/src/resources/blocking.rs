@@ -1,0 +1,45 @@
+//! Running work that may block, or take long, away from the threads that supervise tasks.
+//!
+//! One async thread watches the pipes and the clocks of many tasks. If it waited for a dead network
+//! mount, or spent a second on a schema, other tasks would time out and signals would go unanswered.
+
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+/// How long work that is wanted even after a cancellation may still take.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// Runs `work` on another thread. If the future is dropped, the work goes on and its result is lost.
+pub async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down, and is about to drop this future.
+        Err(_) => std::future::pending().await,
+    }
+}
+
+/// As [`run`], but quick work is spared the change of thread.
+pub async fn run_if<T: Send + 'static>(
+    is_slow: bool,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    if is_slow { run(work).await } else { work() }
+}
+
+/// Waits for `work`, but gives up on it soon after `cancel` has fired.
+pub async fn until_soon_after<T>(
+    cancel: &CancellationToken,
+    work: impl Future<Output = T>,
+) -> Option<T> {
+    let overdue = async {
+        cancel.cancelled().await;
+        tokio::time::sleep(GRACE).await;
+    };
+    tokio::select! {
+        biased;
+        result = work => Some(result),
+        () = overdue => None,
+    }
+}
