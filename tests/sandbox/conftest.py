@@ -1,4 +1,11 @@
-"""Every test that takes a `box` runs as each user, at each Landlock ABI."""
+"""A test that takes a `box` runs as root and as an ordinary user, at the kernel's Landlock ABI.
+
+Two marks change that:
+
+- `every_abi` adds ABI 1 and 4. Use it for what an older Landlock leaves to seccomp and the broker:
+  truncation, renames and links, requests to devices, TCP, signals and abstract sockets.
+- `one_user` leaves out root. Use it where privileges play no part, as in the parsing of a flag.
+"""
 
 import os
 import shutil
@@ -27,16 +34,17 @@ def public_binary(binary, public):
     return copy
 
 
-@pytest.fixture(
-    params=[0, NOBODY] if IS_ROOT else [os.geteuid()], ids=lambda uid: "user" if uid else "root"
-)
-def uid(request):
-    return request.param
-
-
-@pytest.fixture(params=[1, 4, None], ids=["abi1", "abi4", "native"])
-def abi(request):
-    return request.param
+def pytest_generate_tests(metafunc):
+    if "box" not in metafunc.fixturenames:
+        return
+    users = {"user": NOBODY if IS_ROOT else os.geteuid()}
+    if IS_ROOT and not metafunc.definition.get_closest_marker("one_user"):
+        users["root"] = 0
+    abis = {"native": None}
+    if metafunc.definition.get_closest_marker("every_abi"):
+        abis.update(abi1=1, abi4=4)
+    metafunc.parametrize("uid", users.values(), ids=users)
+    metafunc.parametrize("abi", abis.values(), ids=abis)
 
 
 @pytest.fixture

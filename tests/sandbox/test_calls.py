@@ -68,12 +68,14 @@ def test_trusted_attributes_are_denied_only_to_one_who_could_see_them(box):
     assert box.run("--python", code)["status"] == ("ok" if box.uid else "denied")
 
 
+@pytest.mark.every_abi
 def test_a_controlling_terminal_that_only_an_open_would_give_is_denied(box):
     code = "name = os.ttyname(os.openpty()[1]); os.fork() and (os.wait(), exit(print('{}')))"
     code += "; os.setsid(); os.open(name, os.O_RDWR); open('/dev/tty')"
     assert box.hint(*caught(code)) == ["--no-sandbox"]
 
 
+@pytest.mark.one_user
 def test_a_call_can_be_ignored_by_its_name(box):
     code = "print([libc.shmget(0, 1, 0o600)])"
     assert result(box.run("--ignore-denied=shmget", "--python", LIBC + code)) == [-1]
@@ -93,10 +95,12 @@ TERMINALS = {
 
 
 @pytest.mark.parametrize("code, expected", TERMINALS.values(), ids=TERMINALS)
+@pytest.mark.every_abi
 def test_a_task_can_make_a_pseudo_terminal(box, code, expected):
     assert box.output(f"{code} </dev/null | tr -d '\\r'") == expected
 
 
+@pytest.mark.every_abi
 def test_a_terminal_of_its_own_does_not_open_anothers(box):
     for end in os.openpty():
         box.cleanup.callback(os.close, end)

@@ -130,11 +130,6 @@ COMMANDS = {
 }
 
 
-@pytest.fixture
-def abi():
-    return None
-
-
 @pytest.fixture(scope="module")
 def servers(public):
     """Variables that lead to a web server and to a database."""

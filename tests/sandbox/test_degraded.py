@@ -14,6 +14,7 @@ def connect_unix(server):
 
 
 @pytest.mark.parametrize("error", ["ENOSYS", "EOPNOTSUPP", "EPERM"])
+@pytest.mark.one_user
 def test_without_landlock_only_unsandboxed_tasks_run(box, error):
     machine, code = box.without("landlock_create_ruleset", error), ": >ran; echo {}"
     done = box.call("run", "--allow-write=.", "--sh", code, **machine)
@@ -29,12 +30,14 @@ def docker(box):
     return box.without("pidfd_getfd", "EPERM")
 
 
+@pytest.mark.every_abi
 def test_without_pidfd_getfd_files_and_probes_work_as_ever(box, docker):
     code = f"cd $TMPDIR; touch a; chmod 604 a; kill -0 {box.bystander().pid}; stat -c %a a"
     assert box.output(code, **docker) == "604"
     box.refuses("os.chmod('../outside/file', 0o600)", **docker)
 
 
+@pytest.mark.every_abi
 def test_without_pidfd_getfd_the_network_is_all_or_nothing(box, docker):
     server = box.listen(("127.0.0.1", 0))
     grant = f"--allow-net=127.0.0.1:{port_of(server)}"
@@ -74,6 +77,7 @@ def nested(box, code, *flags, outer=OUTER_GRANTS, is_granted=True):
     return result(result(outcome) if is_granted else partial(outcome))["ending"]
 
 
+@pytest.mark.one_user
 def test_an_outcome_says_when_nothing_could_be_watched(box):
     unwatched, unconfined = (
         result(box.run(box.binary, "run", *flags, "--sh", "echo {}"))
@@ -85,11 +89,13 @@ def test_an_outcome_says_when_nothing_could_be_watched(box):
     assert "not watched" in result(box.run("--adapter=text", *table))["text"]
 
 
+@pytest.mark.every_abi
 def test_a_nested_dispatcher_needs_no_grant(box):
     assert nested(box, "open(os.environ['TMPDIR'] + '/a', 'w')", outer=[]) == "done"
 
 
 @pytest.mark.parametrize("act", ["read", "write", "chmod", "tcp", "unix"])
+@pytest.mark.every_abi
 def test_a_nested_sandbox_still_refuses(box, act):
     code = {
         "read": "open('../home/secret')",
@@ -102,6 +108,7 @@ def test_a_nested_sandbox_still_refuses(box, act):
     assert nested(box, code, "--no-sandbox") == "done"
 
 
+@pytest.mark.every_abi
 def test_a_nested_task_gets_what_both_grant(box):
     code = f"open('new', 'w'); {connect_tcp(box.listen(('127.0.0.1', 0)))}"
     assert nested(box, code, "--allow-write=.", "--allow-net") == "done"

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from .box import result
 
 
@@ -15,6 +17,7 @@ def examine(box, **options):
     return done.returncode, held, missing
 
 
+@pytest.mark.every_abi
 def test_each_guarantee_is_named_with_its_mechanism(box):
     code, held, missing = examine(box)
     abi = int(held["files are read and written only as granted"].removeprefix("Landlock ABI "))
@@ -38,12 +41,14 @@ def test_a_blocked_pidfd_getfd_is_a_warning(box):
     assert "a sandboxed task runs" in held
 
 
+@pytest.mark.one_user
 def test_missing_landlock_is_critical(box):
     code, _, missing = examine(box, **box.without("landlock_create_ruleset", "ENOSYS"))
     assert code == 2
     assert re.search("Landlock.*--no-sandbox", missing["the sandbox"])
 
 
+@pytest.mark.every_abi
 def test_a_missing_broker_is_a_warning(box):
     code = f"{box.binary} doctor >report; echo $?"
     assert result(box.run("--env=DISPATCHER_LANDLOCK_ABI", "--allow-write=.", "--sh", code)) == 1
@@ -51,6 +56,7 @@ def test_a_missing_broker_is_a_warning(box):
         assert re.search(f"(?m)^NO +{guarantee}.*no broker", (box.cwd / "report").read_text())
 
 
+@pytest.mark.one_user
 def test_a_dry_run_shows_the_command_limits_and_grants_and_runs_nothing(box):
     script = box.write("task.sh", ": >../outside/ran")
     grants = ["--allow-write=../outside", "--allow-read=~/secret", "--allow-net=127.0.0.1:81"]

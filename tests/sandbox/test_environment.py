@@ -12,6 +12,7 @@ KEPT_CAPABILITIES = 0b11111 | 1 << 14
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-sandbox"]], ids=str)
+@pytest.mark.one_user
 def test_only_known_variables_pass(box, flags):
     passed = {"USER": "a", "LOGNAME": "a", "TZ": "UTC", "LC_TIME": "C", "SSL_CERT_DIR": "/absent"}
     withheld = dict.fromkeys(["API_TOKEN", "SSH_AUTH_SOCK", "BASH_ENV", "PYTHONSTARTUP"], "decoy")
@@ -21,6 +22,7 @@ def test_only_known_variables_pass(box, flags):
     assert not seen.keys() & withheld.keys()
 
 
+@pytest.mark.one_user
 def test_a_task_may_ask_for_a_variable(box):
     seen = result(box.run("--env=A", "--env=B=b=c", "--python", ENVIRONMENT, env={"A": "a"}))
     assert (seen["A"], seen["B"]) == ("a", "b=c")
@@ -32,6 +34,7 @@ def test_no_descriptor_is_inherited(box):
         assert result(box.run("--python", code, pass_fds=[secret.fileno()])) == [0, 1, 2]
 
 
+@pytest.mark.every_abi
 def test_the_callers_terminal_is_not_the_tasks(box):
     for end in os.openpty():
         box.cleanup.callback(os.close, end)

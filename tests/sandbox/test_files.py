@@ -23,6 +23,7 @@ def contents(directory):
 
 
 @pytest.mark.parametrize("code", WRITES.values(), ids=WRITES)
+@pytest.mark.every_abi
 def test_writing_needs_a_grant(box, code):
     before = contents(box.outside)
     assert box.attempt(code, "--allow-read=../outside") in REFUSED
@@ -34,6 +35,7 @@ def test_writing_needs_a_grant(box, code):
     assert box.attempt(code, "--no-sandbox") == "done"
 
 
+@pytest.mark.every_abi
 def test_opening_to_read_does_not_truncate(box):
     box.refuses("os.open('../outside/file', os.O_RDONLY | os.O_TRUNC)")
 
@@ -42,12 +44,14 @@ def test_the_working_directory_is_not_writable(box):
     box.refuses("open('new', 'x')")
 
 
+@pytest.mark.every_abi
 def test_a_grant_on_a_file_leaves_out_its_siblings(box):
     assert box.attempt("open('../outside/file', 'w')", "--allow-write=../outside/file") == "done"
     box.refuses("open('../outside/new', 'x')", "--allow-write=../outside/file")
 
 
 @pytest.mark.parametrize("path", ["../home/secret", "link", "/proc/self/cwd/../home/secret"])
+@pytest.mark.every_abi
 def test_home_is_hidden_by_any_name(box, path):
     (box.cwd / "link").symlink_to(box.home / "secret")
     box.refuses(f"open({path!r})")
@@ -58,6 +62,7 @@ def test_a_grant_opens_home(box, grant):
     assert box.attempt("open('../home/secret')", grant) == "done"
 
 
+@pytest.mark.every_abi
 def test_a_hard_link_does_not_bring_a_file_within_reach(box):
     errors = {"EXDEV", *REFUSED}
     box.refuses("os.link('../home/secret', 'mine')", "--allow-write=.", errors=errors)
@@ -67,6 +72,7 @@ def test_names_are_visible_where_contents_are_not(box):
     assert box.output("cd ~; stat -c '%n %s' *") == "secret 6"
 
 
+@pytest.mark.every_abi
 def test_workspace_reads_less_than_machine(box):
     box.write("own", "")
     assert box.attempt("open('../outside/file')") == "done"
@@ -165,6 +171,7 @@ def test_public_files_beside_secrets_are_readable(box):
     assert box.output("cat /etc/app/public /run/app.pid", **machine) == "a\nb"
 
 
+@pytest.mark.every_abi
 def test_standard_devices_work_and_a_terminal_does_not(box):
     assert box.output("echo >/dev/null; head -qc2 /dev/zero /dev/urandom | wc -c") == "4"
     for end in os.openpty():
@@ -173,12 +180,14 @@ def test_standard_devices_work_and_a_terminal_does_not(box):
     box.refuses(f"os.open({os.ttyname(end)!r}, os.O_RDONLY | os.O_NOCTTY)")
 
 
+@pytest.mark.every_abi
 def test_renaming_across_directories_works_at_every_abi(box):
     code = "os.chdir(os.environ['TMPDIR']); os.makedirs('a/b'); os.rename('a/b', 'b')"
     assert box.attempt(code) == "done"
 
 
 @pytest.mark.parametrize("flag", ["--allow-read", "--allow-write", "--allow-socket"])
+@pytest.mark.one_user
 def test_a_grant_on_a_missing_path_says_so(box, flag):
     done = box.call("run", flag, "absent", "--sh", "echo {}")
     assert done.returncode == 3

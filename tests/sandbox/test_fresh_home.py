@@ -5,12 +5,6 @@ import shutil
 
 import pytest
 
-
-@pytest.fixture
-def abi():
-    return None
-
-
 FILES = {
     "package.json": '{"name": "a", "version": "1.0.0", "scripts": {"test": "node --test"}}',
     "a.test.js": 'require("node:test")("passes", () => {});',

@@ -40,6 +40,7 @@ def expected(acts):
 
 
 @pytest.mark.parametrize("dispatchers", [1, 2])
+@pytest.mark.every_abi
 def test_a_running_task_is_out_of_reach(box, dispatchers):
     batches = [box.start("batch", "--unordered", "-") for _ in range(dispatchers)]
     neighbour = {"script": str(box.write("neighbour.sh", NEIGHBOUR)), "allow_write": ["."]}
@@ -54,6 +55,7 @@ def test_a_running_task_is_out_of_reach(box, dispatchers):
 
 
 @pytest.mark.parametrize("target", ["runner", "dispatcher"])
+@pytest.mark.every_abi
 def test_the_supervisors_are_out_of_reach(box, target):
     batch, acts = box.start("batch", "-"), ["signal", "limit"]
     pid = "os.getppid()" if target == "runner" else batch.pid
@@ -61,6 +63,7 @@ def test_the_supervisors_are_out_of_reach(box, target):
     batch.communicate(timeout=PATIENCE)
 
 
+@pytest.mark.every_abi
 def test_the_dispatchers_environment_is_hidden(box):
     code = """
         runner=$PPID dispatcher=$(ps -o ppid= -p $PPID)
@@ -100,6 +103,7 @@ def test_the_next_task_inherits_no_process_or_setting(box):
 
 
 @pytest.mark.parametrize("field", ["allow_read", "allow_write", "allow_net", "sandbox"])
+@pytest.mark.every_abi
 def test_the_next_task_inherits_no_grant(box, field):
     port = box.listen(("127.0.0.1", 0)).getsockname()[1]
     value, code = {

@@ -39,6 +39,7 @@ def test_a_grant_does_not_cover_a_longer_name(box):
     box.refuses("os.chmod('../outside-too/file', 0o600)", "--allow-write=../outside")
 
 
+@pytest.mark.every_abi
 def test_inode_flags_cannot_change(box):
     code = "chattr +d ../outside/file 2>&-; echo [$(lsattr -l ../outside/file | grep -c No_Dump)]"
     assert partial(box.run("--sh", code)) == [0]

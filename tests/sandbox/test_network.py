@@ -17,6 +17,7 @@ def destination(host, port):
 
 
 @HOSTS
+@pytest.mark.every_abi
 def test_connecting_needs_a_grant(box, host):
     server = box.listen((host, 0))
     code = connect(host, port_of(server))
@@ -28,11 +29,13 @@ def test_connecting_needs_a_grant(box, host):
 
 
 @HOSTS
+@pytest.mark.one_user
 def test_the_hint_names_one_destination(box, host):
     port = port_of(box.listen((host, 0)))
     assert box.hint("--python", connect(host, port)) == [f"--allow-net={destination(host, port)}"]
 
 
+@pytest.mark.every_abi
 def test_a_list_grants_no_other_port_or_host(box):
     listed = port_of(box.listen(("127.0.0.1", 0)))
     for host in ["127.0.0.1", "127.0.0.2"]:
@@ -46,6 +49,7 @@ def test_a_mapped_address_counts_as_the_ipv4_one(box):
     assert box.attempt(code, "--allow-net=127.0.0.1") == "done"
 
 
+@pytest.mark.every_abi
 def test_a_granted_port_that_is_closed_is_truly_down(box):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -64,6 +68,7 @@ def test_a_granted_connection_keeps_its_socket_options(box):
     assert box.attempt(code, "--allow-net=127.0.0.1") == "done"
 
 
+@pytest.mark.every_abi
 def test_fast_open_is_no_way_round(box):
     to = box.listen(("127.0.0.1", 0)).getsockname()
     code = f"import socket; socket.socket().sendto(b'x', socket.MSG_FASTOPEN, {to})"
@@ -88,17 +93,20 @@ def test_udp_needs_the_whole_network(box, host, send):
 
 
 @pytest.mark.parametrize("flags", [[], ["--allow-net=127.0.0.1"]], ids=str)
+@pytest.mark.every_abi
 def test_listening_needs_the_whole_network(box, flags):
     code = "import socket; socket.create_server(('127.0.0.1', 0)); print('{}')"
     box.refuses(code, *flags)
     assert box.hint(*flags, "--python", code) == ["--allow-net"]
 
 
+@pytest.mark.every_abi
 def test_binding_a_chosen_port_is_refused(box):
     code = f"import socket; socket.socket().bind(('127.0.0.1', {PORT}))"
     box.refuses(code, **box.private_machine())
 
 
+@pytest.mark.every_abi
 def test_probes_that_send_nothing_are_no_refusal(box):
     code = """import socket
 socket.socket(socket.AF_INET6).bind(("::1", 0))
@@ -124,11 +132,13 @@ def test_without_a_grant_no_question_reaches_the_name_server(box):
     assert "listed.test" in (box.root / "queries").read_text()
 
 
+@pytest.mark.one_user
 def test_the_hint_for_a_lookup_names_the_host(box):
     [flag] = box.hint("--python", connect("listed.test", PORT), **box.private_machine())
     assert flag.startswith("--allow-net=listed.test")
 
 
+@pytest.mark.every_abi
 def test_a_listed_name_grants_no_other_address(box):
     box.refuses(connect("127.0.0.3", PORT), "--allow-net=listed.test", **box.private_machine())
 

@@ -18,22 +18,26 @@ IMPORTS = "import resource, signal"
 
 
 @pytest.mark.parametrize("act", ACTS.values(), ids=ACTS)
+@pytest.mark.every_abi
 def test_another_process_is_out_of_reach(box, act):
     other = box.bystander(start_new_session=True)
     box.refuses(f"{IMPORTS}; pid = {other.pid}; {act}")
 
 
+@pytest.mark.every_abi
 def test_a_task_may_do_all_that_to_its_own_child(box):
     start = "pid = subprocess.Popen(['sleep', '60'], start_new_session=True).pid"
     assert box.attempt("; ".join([f"{IMPORTS}, subprocess", start, *ACTS.values()])) == "done"
 
 
+@pytest.mark.every_abi
 def test_a_pidfd_carries_no_signal(box):
     pid = box.bystander().pid
     code = f"import signal; signal.pidfd_send_signal(os.pidfd_open({pid}), signal.SIGWINCH)"
     box.refuses(code, errors={"ENOSYS", *REFUSED})
 
 
+@pytest.mark.every_abi
 def test_another_process_cannot_be_traced(box):
     # Yama would otherwise refuse the control too. -1 is PR_SET_PTRACER_ANY.
     consent = "import ctypes as c; c.CDLL(None).prctl(0x59616D61, c.c_long(-1), 0, 0, 0)"
@@ -67,6 +71,7 @@ def test_namespaces_cannot_be_made(box):
     assert result(box.run("--no-sandbox", "--sh", code)) == [1]
 
 
+@pytest.mark.every_abi
 def test_signal_0_tells_the_living_from_the_dead(box):
     other = box.bystander()
     code = f"kill -0 {other.pid} 2>/dev/null && echo up || echo down"
@@ -132,6 +137,7 @@ def test_what_can_hold_another_processs_data_is_denied(box, name):
     assert box.hint("--sh", code) == ["--no-sandbox"]
 
 
+@pytest.mark.every_abi
 def test_a_silenced_signal_is_denied(box):
     pid = box.bystander().pid
     outcome = box.run("--sh", f"kill -WINCH {pid} 2>/dev/null; echo {{}}")

@@ -35,6 +35,7 @@ SHELL = {
 
 
 @pytest.mark.parametrize("code, expected", SHELL.values(), ids=SHELL)
+@pytest.mark.every_abi
 def test_shell(box, code, expected):
     box.shell("cd ../outside; chmod 640 file; touch -d @5 file; ln -s file link")
     assert box.output(code) == expected
@@ -99,6 +100,7 @@ MULTIPROCESSING = """
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.every_abi
 def test_multiprocessing(box, method):
     assert box.answer(box.write("pool.py", MULTIPROCESSING), method) == [1, 2, 3, 4]
 
@@ -162,6 +164,7 @@ PACKAGES = {
 
 
 @pytest.mark.parametrize("kind", PACKAGES)
+@pytest.mark.one_user
 def test_python_packages_in_home(box, kind):
     if kind != "user_site":
         box.shell("python3 -m venv --without-pip ~/venv")
@@ -171,6 +174,7 @@ def test_python_packages_in_home(box, kind):
 
 
 @pytest.mark.parametrize("chosen_by, version", [("global", "1.0"), ("local", "2.0")])
+@pytest.mark.one_user
 def test_python_through_a_pyenv_shim(box, chosen_by, version):
     pyenv = box.home / ".pyenv"
     box.write(pyenv / "version", "1.0\n")
@@ -233,6 +237,7 @@ CLIENTS = {
 
 
 @pytest.mark.parametrize("variable", CLIENTS, ids=["python", "curl", "node", "wget"])
+@pytest.mark.one_user
 def test_tls_with_a_private_authority(box, https, variable):
     address, certificate = https
     box.env[variable] = str(box.write("../home/authority.pem", certificate))

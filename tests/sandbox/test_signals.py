@@ -10,11 +10,6 @@ from .box import port_of, result
 ROUNDS = 2000
 
 
-@pytest.fixture(params=[4, None], ids=["abi4", "native"])
-def abi(request):
-    return request.param
-
-
 # Each prints how many of its calls failed, and whether any signal came, while a child sends them.
 SHELL = f"""
     signals=0 failures=0 round=0
@@ -92,11 +87,17 @@ def test_a_storm_of_signals_fails_no_call(box, program):
     assert result(box.run("--timeout=55", program, *STORMS[program])) == [0, 1]
 
 
+@pytest.mark.every_abi
+def test_a_storm_fails_no_kill_that_the_broker_judges(box):
+    assert result(box.run("--timeout=55", "dash", *STORMS["dash"])) == [0, 1]
+
+
 def test_a_storm_fails_no_call_of_a_warm_task(box):
     tasks = [{"code": "print(1)"}] * 2 + [{"code": PYTHON, "timeout": 55}]
     assert result(box.batch("-j1", tasks=tasks)[-1]) == [0, 1]
 
 
+@pytest.mark.every_abi
 def test_dash_finds_a_live_process_while_its_children_end(box):
     code = f"""
         failures=0
@@ -124,6 +125,7 @@ def test_a_signal_interrupts_the_opening_of_a_named_pipe(box):
     assert box.answer("perl", "-e", code) == [1]
 
 
+@pytest.mark.every_abi
 def test_a_signal_interrupts_a_connection_that_gets_no_answer(box):
     server = box.listen(("127.0.0.1", 0))
     server.listen(0)
@@ -137,6 +139,7 @@ def test_a_signal_interrupts_a_connection_that_gets_no_answer(box):
     assert box.answer(f"--allow-net=127.0.0.1:{port}", "perl", "-e", code) == [1]
 
 
+@pytest.mark.every_abi
 def test_a_process_with_a_handler_can_be_stopped_and_continued(box):
     code = """
 import os, signal, time

@@ -15,6 +15,7 @@ def connect(address, kind=socket.SOCK_STREAM):
 
 
 @pytest.mark.parametrize("kind", ["SOCK_STREAM", "SOCK_SEQPACKET", "SOCK_DGRAM"])
+@pytest.mark.every_abi
 def test_connecting_needs_a_grant(box, kind):
     path, kind = box.outside / "socket", getattr(socket, kind)
     server, code = box.listen(path, kind), connect(path, kind)
@@ -42,6 +43,7 @@ def test_a_link_in_a_granted_directory_lends_its_target_nothing(box):
     box.refuses(connect("link"), "--allow-socket=.")
 
 
+@pytest.mark.every_abi
 def test_an_abstract_socket_needs_a_grant(box):
     name = f"\0{box.root}"
     box.listen(name)
@@ -59,6 +61,7 @@ def test_a_datagram_cannot_be_sent_by_address(box, make):
     assert was_reached(server)
 
 
+@pytest.mark.every_abi
 def test_a_task_may_serve_itself_in_its_tmpdir(box):
     code = """import os, socket
 os.chdir(os.environ["TMPDIR"])

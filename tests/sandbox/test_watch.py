@@ -33,6 +33,7 @@ SILENCED = {
 
 
 @pytest.mark.parametrize("code, refused", SILENCED.values(), ids=SILENCED)
+@pytest.mark.every_abi
 def test_a_silenced_refusal_is_denied_and_its_hint_cures_it(box, code, refused):
     box.shell("""
         ln -s ~/secret link; ln -s ../outside/new dangling; cp /bin/true ~/program
@@ -73,6 +74,7 @@ def test_a_warm_task_is_watched_and_its_refusal_is_not_the_next_ones(box):
 
 
 @pytest.mark.parametrize("grant", ["--allow-read=~/secret", "--allow-write=~/secret"])
+@pytest.mark.every_abi
 def test_a_granted_file_that_is_replaced_during_the_task_is_still_read(box, grant):
     code = "cat ~/secret; : >ready; until [ -e go ]; do sleep 0.01; done; cat ~/secret 2>/dev/null"
     task = box.start("run", "--adapter=text", "--allow-write=.", grant, "--sh", code)
@@ -82,6 +84,7 @@ def test_a_granted_file_that_is_replaced_during_the_task_is_still_read(box, gran
     assert result(outcome) == {"text": "decoy\nrotated\n"}
 
 
+@pytest.mark.every_abi
 def test_a_link_in_place_of_a_granted_file_leads_nowhere_new(box):
     box.write("../home/log", "")
     code = ": >ready; until [ -e go ]; do sleep 0.01; done; echo [$(wc -c <~/log)]"
@@ -94,6 +97,7 @@ def test_a_link_in_place_of_a_granted_file_leads_nowhere_new(box):
 @pytest.mark.parametrize(
     "pattern", ["~/secret", "~", "~/s*", "../home/secret", "secret", "**/home/*", "./link"]
 )
+@pytest.mark.one_user
 def test_an_ignored_file_stays_refused_and_is_not_denied(box, pattern):
     box.shell("ln -s ~/secret link")
     outcome = box.run("--ignore-denied", pattern, "--sh", "echo [$(cat ~/secret | wc -c)]")
@@ -101,6 +105,7 @@ def test_an_ignored_file_stays_refused_and_is_not_denied(box, pattern):
     assert not outcome.keys() & {"refused", "hint"}
 
 
+@pytest.mark.one_user
 def test_ignoring_one_refusal_leaves_the_others(box):
     outcome = box.run("--ignore-denied=~/secret", "--sh", "cat ~/secret; : >new; echo {}")
     assert outcome["refused"] == [f"write {box.cwd}/new"]
@@ -108,12 +113,14 @@ def test_ignoring_one_refusal_leaves_the_others(box):
 
 
 @pytest.mark.parametrize("pattern", ["127.0.0.1", "127.0.0.*:{}", "127.0.0.1:{}"])
+@pytest.mark.one_user
 def test_a_host_can_be_ignored(box, pattern):
     port = port_of(box.listen(("127.0.0.1", 0)))
     code = f"(: </dev/tcp/127.0.0.1/{port}) && echo [1] || echo [0]"
     assert result(box.run("--ignore-denied", pattern.format(port), "--sh", code)) == [0]
 
 
+@pytest.mark.one_user
 def test_a_manifest_ignores_paths_from_its_own_directory(box):
     task = '[[task]]\nlanguage = "sh"\ncode = ": >new; echo {}"\nignore_denied = ["./new"]'
     [outcome] = box.batch("--format=jsonl", box.write("../outside/tasks.toml", task))
@@ -121,17 +128,20 @@ def test_a_manifest_ignores_paths_from_its_own_directory(box):
 
 
 @pytest.mark.parametrize("pattern", ["[a", "", "$HOME/logs", "read /srv/a"])
+@pytest.mark.one_user
 def test_a_broken_pattern_is_an_error(box, pattern):
     outcome = box.run(f"--ignore-denied={pattern}", "--sh", "echo {}")
     assert outcome["status"] == "not_started" and "ignore_denied" in outcome["error"]
 
 
+@pytest.mark.every_abi
 def test_without_the_watch_files_are_still_refused_and_connections_still_denied(box):
     assert result(box.run("--no-watch", "--sh", "echo [$(cat ~/secret | wc -c)]")) == [0]
     outcome = box.run("--no-watch", "--sh", "(: </dev/tcp/127.0.0.1/9); echo {}")
     assert outcome["refused"] == ["connect 127.0.0.1:9"]
 
 
+@pytest.mark.one_user
 def test_a_dry_run_shows_the_watch_and_what_it_ignores(box):
     [plan] = box.lines("run", "--dry-run", "--no-watch", "--ignore-denied=.netrc", "--sh", "")
     assert (plan["sandbox"]["watch"], plan["sandbox"]["ignore_denied"]) == (False, [".netrc"])
@@ -174,6 +184,7 @@ def test_a_redirection_to_a_shells_own_file_is_no_harmless_probe(box, code):
     assert box.run("--sh", f"{code}; echo {{}}")["status"] == "denied"
 
 
+@pytest.mark.every_abi
 def test_reopening_a_file_that_has_no_path_is_no_refusal(box):
     code = "import os; print(open(f'/dev/fd/{os.memfd_create(\"x\")}', 'w').write('abc'))"
     assert box.answer("--python", code) == 3
