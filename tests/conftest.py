@@ -6,6 +6,9 @@ import pytest
 from events import Watched
 from harness import REPOSITORY, Dispatcher
 
+# test_docs.py borrows it, perhaps before its own directory has registered it.
+pytest.register_assert_rewrite("machines.sshd")
+
 
 @pytest.fixture(scope="session")
 def binary():
@@ -26,3 +29,11 @@ def watch():
     """Gets hold of a process by its pid, and kills it when the test ends."""
     with contextlib.ExitStack() as stack:
         yield lambda pid: stack.enter_context(contextlib.closing(Watched(int(pid))))
+
+
+def pytest_terminal_summary(terminalreporter):
+    if os.geteuid() != 0:
+        terminalreporter.write_line(
+            "NOT RUN: the half of the sandbox tests that needs root. Run tests/run as root for it.",
+            yellow=True,
+        )

@@ -16,7 +16,9 @@ import pytest
 import tomllib
 from harness import PATIENCE, REPOSITORY, parse
 from install.test_help import examples, parses
+from machines.sshd import Fleet, Kit
 from models import Server, call
+from tools.server import Server as Site
 
 PAGES = {
     page.name: page for page in [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
@@ -110,8 +112,98 @@ def console(reader, text):
     return stdout
 
 
-def parsed_only(reader, text):
-    """It needs a build, a host or the network. Its command lines are parsed with all the others."""
+def commands_of(text):
+    """The words of each line of a `sh` block."""
+    return [shlex.split(line, comments=True) for line in text.splitlines()]
+
+
+def first_commands(reader, text):
+    """The binary under test stands in for `cargo run`. `tests/run` is what is running."""
+    cargo, [script] = commands_of(text)
+    divider = cargo.index("--")
+    assert cargo[:divider] in (["cargo", "run"], ["cargo", "run", "--release"])
+    stdout, stderr = bash(reader, shlex.join(["dispatcher", *cargo[divider + 1 :]]))
+    tasks = tomllib.loads((REPOSITORY / cargo[-1]).read_text())["task"]
+    assert ([outcome["status"] for outcome in parse(stdout)], stderr) == (["ok"] * len(tasks), "")
+    assert os.access(REPOSITORY / script, os.X_OK)
+
+
+def names_in_the_source(_, text):
+    """Each folder, Rust file and process that a diagram names exists."""
+    roots = [REPOSITORY / "dispatcher/src", REPOSITORY / "subagent-runner/src"]
+    paths = [path for root in roots for path in [root, *root.rglob("*")]]
+    known = [f"/{path.relative_to(REPOSITORY)}{'/' * path.is_dir()}" for path in paths]
+    known += [f"/{root.parent.name}/" for root in roots]
+    words = [word.rstrip(".") for word in re.findall(r"[\w./-]+", text)]
+    files = [word for word in words if word.endswith(("/", ".rs")) and word != "/"]
+    assert [name for name in files if not any(path.endswith(f"/{name}") for path in known)] == []
+
+    # Warm Python names its own process, in a script that the binary embeds.
+    sources = [path for path in paths if path.suffix == ".rs"]
+    sources += REPOSITORY.glob("scripts/helpers/**/*.py")
+    code = "".join(path.read_text() for path in sources)
+    processes = [word for word in words if re.fullmatch(r"subagent-[\w-]+", word)]
+    assert [name for name in processes if not re.search(rf"{name}(?![\w-])", code)] == []
+
+    if not files and not processes:
+        # A diagram of roles, such as `runner`, must at least use the source's words for them.
+        assert [word for word in words if word.lower() not in code.lower()] == []
+
+
+def benchmark_commands(_, text):
+    """Each command goes through the script's own parser, which knows the workloads."""
+    for script, *words in commands_of(text):
+        assert os.access(REPOSITORY / script, os.X_OK)
+        code = "import runpy; runpy.run_path('run')['parse_arguments']()"
+        command = [sys.executable, "-B", "-c", code, *words]
+        subprocess.run(command, cwd=(REPOSITORY / script).parent, timeout=PATIENCE, check=True)
+
+
+def synopsis(reader, text):
+    """Each form runs, with something in the place of each word in capitals."""
+    code = {"--python": "print({})", "--sh": "echo {}", "--node": "console.log('{}')"}
+    values = {
+        "[OPTIONS]": "--timeout=50",
+        "[ARG...]": "--not-an-option",
+        "SCRIPT": "disk.py",
+        "SOURCE...": "disk.py probe.sh",
+        **{f"{flag} CODE": shlex.join([flag, code[flag]]) for flag in code},
+    }
+    alternatives = [f"dispatcher run {form}" for form in re.findall(r"--\w+ CODE", text)]
+    for line in [*re.sub(" *#.*", "", text).splitlines(), *alternatives]:
+        for placeholder, value in values.items():
+            line = line.replace(placeholder, value)
+        shell(reader, line)
+
+
+def on_hosts(reader, text):
+    """Against a real sshd. The second name has the wrong host key on record."""
+    with contextlib.ExitStack() as stack:
+        kit = stack.enter_context(contextlib.closing(Kit(reader.binary)))
+        fleet = stack.enter_context(contextlib.closing(Fleet(kit, reader, reader.programs)))
+        fleet.name("web2", fleet.add("web1").port, "HostKeyAlias changed")
+        console(reader, text)
+
+
+def compared_pages(reader, text):
+    """A local site stands in for both, and a scripted model for the real one."""
+    [(_, shown)] = commands_in(text)
+    summaries = dict(re.findall(r"(?m)^(https://\S+): (.*)", shown))
+    topics = dict(re.findall(r"(?m)^(both|only first|only second): (.*)", shown))
+    answers = {}
+
+    def script(conversation):
+        url = re.search(r"http://\S+", conversation.goal)[0]
+        return json.dumps(answers[url]) if conversation.results else call("http", url=url)
+
+    with contextlib.closing(Site()) as site, Server(script, key="decoy-key") as model:
+        for address, own in zip(summaries, ["only first", "only second"]):
+            url = site.url("say", text=topics[own])
+            found = [topics["both"], topics[own]]
+            answers[url] = {"source": url, "summary": summaries[address], "topics": found}
+            text = text.replace(address, url)
+        reader.env["OPENAI_API_KEY"] = "decoy-key"
+        console(reader, text.replace("--model", f"--base-url={model.url} --model"))
 
 
 def manifest(reader, text):
@@ -245,19 +337,17 @@ def call_lines(reader, text):
 
 # For each page, a piece of text that picks out one block, and how that block is checked.
 CHECKS = {
-    "README.md": {"cargo run": parsed_only, "$ dispatcher run": console, "[[task]]": manifest},
-    "architecture.md": {"─┬─": parsed_only},
-    "benchmarks.md": {"tests/bench/run": parsed_only},
+    "README.md": {"cargo run": first_commands, "$ dispatcher run": console, "[[task]]": manifest},
+    "benchmarks.md": {"tests/bench/run": benchmark_commands},
     "checks.md": {"health.toml": checks},
     "client.md": {"import Client": client, "check_up.py": shell},
     "delegation.md": {
         "$ dispatcher agent": goal,
         "[model]": model_config,
-        # delegation/test_example.py runs it.
-        "compare_pages.py": parsed_only,
+        "compare_pages.py": compared_pages,
     },
     "install.md": {"dispatcher man": shell},
-    "machines.md": {"--host": parsed_only, "--shard": console},
+    "machines.md": {"--host": on_hosts, "--shard": console},
     "mcp.md": {
         '{"dispatcher":': agent_entry,
         "[mcp_servers": agent_entry,
@@ -273,7 +363,7 @@ CHECKS = {
     "sandbox.md": {"allow_net": manifest, "2>/dev/null": hidden_log, "ignore_denied": manifest},
     "serve.md": {"jsonrpc": served},
     "state.md": {"dispatcher logs": logs, "--background": background},
-    "tasks.md": {"[OPTIONS]": parsed_only, "timout": misspelt},
+    "tasks.md": {"[OPTIONS]": synopsis, "timout": misspelt},
     "tools.md": {
         "import subagent": pipeline,
         "--allow-tool search": pipeline,
@@ -290,6 +380,8 @@ def test_a_block_does_what_it_shows(reader, page, language, text):
     elif language == "json":
         (parse if page == "outcomes.md" else json.loads)(text)
     found = [check for mark, check in CHECKS.get(page, {}).items() if mark in text]
+    if (page, language) == ("architecture.md", "text"):
+        found.append(names_in_the_source)
     assert len(found) == 1, f"give this block of {page} one entry in CHECKS:\n{text}"
     found[0](reader, text)
 
