@@ -87,6 +87,17 @@ def test_output_streams_through_in_constant_memory(dispatcher, flood):
     assert peak_memory(process) < 32 << 20
 
 
+def test_an_oversized_result_reaches_its_log_without_being_held_in_memory(dispatcher):
+    process = dispatcher.start("batch", "-")
+    send(process, shell("""printf '["'; head -c 60MB /dev/zero | tr '\\0' x; echo '"]'"""))
+    outcome = next_outcome(process)
+    assert (outcome["status"], outcome["limit"]) == ("limit", "max_result")
+    peak = peak_memory(process)
+    [kept] = json.loads(dispatcher.call("logs", outcome["log"], "--part", "result").stdout)
+    assert (len(kept), kept.count("x")) == (60_000_000, 60_000_000)
+    assert peak < 64 << 20
+
+
 def test_a_long_stream_keeps_memory_and_descriptors_flat(dispatcher):
     process = dispatcher.start("batch", "-j", 2, "-")
     descriptors, memory = [], []

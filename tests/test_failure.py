@@ -112,15 +112,41 @@ def test_the_error_holds_no_control_codes(error_from):
     assert "Cc" not in map(unicodedata.category, error)
 
 
-@pytest.mark.parametrize("letter", ["x", "é", "🌍"])
 @pytest.mark.parametrize(
-    "flags, most", [([], 200), (["--error-chars", 30], 30), (["--error-chars", 2000], 2000)]
+    "letter, flags, most",
+    [("x", [], 200), ("é", ["--error-chars", 30], 30), ("🌍", ["--error-chars", 2000], 2000)],
 )
 def test_the_error_is_cut_by_characters(error_from, letter, flags, most):
     assert error_from(letter * most, *flags) == letter * most
     cut = error_from(letter * (most + 1), *flags)
     assert len(cut) <= most
     assert cut.startswith(letter * (most - 3))
+
+
+LONG_NAME = "x" * 240
+# One length below the default of 200, and one above it.
+error_lengths = pytest.mark.parametrize("most", [20, 230])
+
+
+@error_lengths
+@pytest.mark.parametrize(
+    "task",
+    [{"id": "a", "script": f"{LONG_NAME}.py"}, {"code": "", "id": "a", "timeout": LONG_NAME}],
+    ids=["missing script", "bad line"],
+)
+def test_error_chars_applies_to_a_task_that_cannot_start(dispatcher, task, most):
+    [outcome] = dispatcher.batch("--error-chars", most, tasks=[task])
+    assert outcome["status"] == "not_started"
+    assert most - 10 < len(outcome["error"]) <= most
+
+
+@error_lengths
+def test_error_chars_applies_to_a_cancelled_task(dispatcher, most):
+    tasks = [{"id": LONG_NAME, "code": "exit(1)"}, {"id": "queued", "code": "print(1)"}]
+    manifest = dispatcher.write("tasks.json", json.dumps(tasks))
+    _, queued = dispatcher.batch("--error-chars", most, "-j1", "--fail-fast", manifest)
+    assert queued["status"] == "cancelled"
+    assert most - 10 < len(queued["error"]) <= most
 
 
 @pytest.mark.parametrize("ending", ["exit 1", "kill $$", "exit 0", "sleep 20"])

@@ -154,7 +154,18 @@ print([1])
     stats = dispatcher.run("--stats", "--python", code)["stats"]
     assert stats.pop("cpu_ms") >= 150
     assert 40 << 20 <= stats.pop("peak_bytes") < 100 << 20
-    assert stats == {"stdout_bytes": 4, "stderr_bytes": 5, "calls": 0}
+    assert stats == {"stdout_bytes": 4, "stderr_bytes": 5, "calls": 0, "warm": False}
+
+
+def test_stats_say_which_tasks_ran_in_a_warm_fork(dispatcher):
+    python = {"code": "import os; print(os.getppid())"}
+    tasks = [*[python] * 4, {**python, "cold": True}, {"language": "sh", "code": "echo $PPID"}]
+    outcomes = dispatcher.batch("--stats", "-j1", tasks=tasks, env={"PATH": os.defpath})
+    # The parent of a cold task is the runner, and that of a fork is the warm interpreter.
+    runner = outcomes[0]["result"]
+    forked = [outcome["result"] != runner for outcome in outcomes]
+    assert forked == [False, False, True, True, False, False]
+    assert [outcome["stats"].get("warm") for outcome in outcomes] == forked
 
 
 def test_a_dry_run_shows_the_plan_and_runs_nothing(dispatcher):

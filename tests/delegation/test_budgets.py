@@ -134,3 +134,10 @@ def test_a_turn_that_the_budget_s_cap_cuts_off_is_a_limit(agent):
     step.usage.output = 1000
     outcome, _ = agent([step], "--max-tokens=1000")
     assert (outcome["limit"], outcome["partial"]) == ("max_tokens", {"summary": "So far"})
+
+
+def test_error_chars_applies_to_a_budget_that_ran_out(agent):
+    script = [call("search", pattern="x")] * 2
+    outcome, _ = agent(script, "--max-turns=1", "--error-chars=15")
+    assert (outcome["status"], outcome["limit"]) == ("limit", "max_turns")
+    assert 0 < len(outcome["error"]) <= 15

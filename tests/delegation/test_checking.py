@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from .support import ORCHESTRATOR, by_goal, done, shell, spawns
+from .support import ORCHESTRATOR, by_goal, done, log_of, shell, spawns
 
 SCHEMA = {"type": "object", "properties": {"port": {"type": "integer"}}, "required": ["port"]}
 WITH_SCHEMA = f"--schema={json.dumps(SCHEMA)}"
@@ -60,6 +60,27 @@ def test_only_a_healthy_verdict_passes(dispatcher, agent, code):
     dispatcher.write("verify.sh", code)
     outcome, _ = agent(["done"], "--verify=verify.sh")
     assert outcome["status"] == "bad_result" and outcome["error"].startswith("verify: ")
+
+
+@pytest.mark.parametrize("most", [20, 230])
+def test_error_chars_applies_to_a_verdict(dispatcher, agent, most):
+    verdict = {"healthy": False, "summary": "x" * 300}
+    dispatcher.write("verify.sh", f"echo '{json.dumps(verdict)}'")
+    outcome, _ = agent(["done"], "--verify=verify.sh", f"--error-chars={most}")
+    assert outcome["status"] == "bad_result"
+    assert most - 10 < len(outcome["error"]) <= most
+
+
+def test_a_denied_verifier_gives_its_hint_and_its_output(dispatcher, agent, out):
+    code = """echo on-stdout; echo on-stderr >&2; touch out/made; echo '{"healthy": true}'"""
+    dispatcher.write("checks/verify.sh", code)
+    outcome, _ = agent(["done"], "--verify=checks/verify.sh")
+    assert outcome["status"] == "bad_result"
+    assert outcome.get("refused") == [f"write {out}/made"]
+    assert outcome.get("hint") == f"--allow-write {out}"
+    log = log_of(dispatcher, outcome)
+    assert "on-stdout" in log and "on-stderr" in log
+    assert agent(["done"], "--verify=checks/verify.sh", f"--allow-write={out}")[0]["status"] == "ok"
 
 
 def test_a_missing_verifier_is_found_before_the_model_is_paid(agent):

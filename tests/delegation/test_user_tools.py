@@ -110,3 +110,14 @@ def test_what_a_named_tool_writes_is_in_the_evidence(dispatcher, agent, out):
     dispatcher.write("tools.toml", config)
     outcome, _ = agent([call("save"), done], "--config=tools.toml", "--allow-tool=save")
     assert outcome["evidence"]["files_changed"] == [str(out / "saved")]
+
+
+def test_a_secret_in_a_tool_s_error_is_not_sent_to_the_provider(dispatcher, agent):
+    # The server inherits the variable and expands it in its error. A name like TOKEN would be
+    # masked anyway, as a credential of the server.
+    configure(dispatcher, toy=toy())
+    script = [call("toy__fail", message="$PHRASE has expired"), done]
+    flags = [CONFIG, "--allow-tool=toy.fail", "--secret=PHRASE"]
+    _, model = agent(script, *flags, env={"PHRASE": "decoy-token"})
+    assert "*** has expired" in model.replies()[0]["error"]["message"]
+    assert "decoy-token" not in json.dumps([request.body for request in model.requests])

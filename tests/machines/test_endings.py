@@ -90,6 +90,44 @@ def test_an_outcome_that_noise_has_spoilt_is_unknown(dispatcher, host):
     assert dispatcher.run(*on("a"), "--sh", "echo {}")["status"] == "unknown"
 
 
+def status_between_neighbours(dispatcher, host, task):
+    """Runs `task` while an earlier task runs and a later one waits. Both of those must succeed."""
+    tasks = manifest(dispatcher, held("earlier"), task, answers("later"))
+    process = dispatcher.start("batch", *on("a"), "-j2", "--unordered", "--timeout=55", tasks)
+    outcomes = [next_outcome(process)]
+    while outcomes[-1]["id"] != "later":
+        outcomes.append(next_outcome(process))
+    release(host)
+    statuses = {outcome["id"]: outcome["status"] for outcome in outcomes + finish(process)}
+    assert (statuses["earlier"], statuses["later"]) == ("ok", "ok")
+    return statuses[task["id"]]
+
+
+def edit_far_stdin(host, command):
+    """Applies a sed command to each line for the far side that holds MARK."""
+    sed = f"sed -u -e '/MARK/w edited' -e '/MARK/{command}'"
+    host.write("bin/dispatcher", f"#!/bin/sh\n{sed} | {host.binary} remote\n")
+
+
+def test_a_junk_line_to_the_far_side_cancels_nothing(dispatcher, host):
+    edit_far_stdin(host, "i junk")
+    assert status_between_neighbours(dispatcher, host, sh("t", "echo {} # MARK")) == "ok"
+    assert "MARK" in (host.home / "edited").read_text()
+
+
+def test_a_task_that_the_far_side_cannot_read_cancels_no_other(dispatcher, host):
+    edit_far_stdin(host, 's/"MARK"/{}/')
+    task = sh("t", "echo {}", args=["MARK"])
+    assert status_between_neighbours(dispatcher, host, task) in ("not_started", "unknown")
+
+
+def test_a_task_that_is_too_large_for_the_far_side_cancels_no_other(dispatcher, host):
+    # Each is within its own limit here. Together they pass the 64 MiB of a line there.
+    dispatcher.write("large.sh", b"echo {} #" + b"x" * (15 << 20))
+    task = {"id": "t", "script": "large.sh", "input": "x" * (50 << 20)}
+    assert status_between_neighbours(dispatcher, host, task) in ("not_started", "unknown")
+
+
 def test_fail_fast_reaches_other_hosts(dispatcher, fleet):
     a, b = map(fleet.add, "ab")
     task = held("t")

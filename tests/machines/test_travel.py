@@ -9,7 +9,15 @@ from pathlib import Path
 
 import pytest
 from events import column, finish
-from operations.support import manifest, refusal, sh, state_bytes
+from operations.support import (
+    PIPED_SECRET,
+    REVERSED_SECRET,
+    manifest,
+    refusal,
+    sh,
+    state_bytes,
+    with_piped_secret,
+)
 
 from .support import held, on, release
 
@@ -135,6 +143,13 @@ sys.exit(values[0])
     log = dispatcher.call("logs", outcome["log"]).stdout
     assert "***" in log and decoy not in log + json.dumps(outcome)
     assert decoy.encode() not in state_bytes(dispatcher)
+
+
+def test_a_secret_from_a_pipe_reaches_every_task_on_every_host(dispatcher, fleet, host):
+    fleet.add("b")
+    tasks = manifest(dispatcher, sh("first", REVERSED_SECRET), sh("second", REVERSED_SECRET))
+    outcomes = dispatcher.batch(*on("a", "b"), tasks, wrapper=with_piped_secret("substitution"))
+    assert column(outcomes, "result") == [[PIPED_SECRET[::-1]]] * 4
 
 
 def test_a_secret_is_in_no_command_line_and_no_file(dispatcher, fleet, host):

@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("operations.support", "operations.readers")
+pytest.register_assert_rewrite("operations.support", "operations.readers", "tools.support")
 
 from .support import Jobs
 

@@ -7,11 +7,30 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from events import Watched, read_line, until_exists
+from events import LINGER, Watched, read_line, until_exists
 
 HEALTHY = {"healthy": True}
 WARNING = {"healthy": False, "severity": "warning"}
 CRITICAL = {"healthy": False}
+
+PIPED_SECRET = "decoy-from-a-pipe"
+# Bash that starts the dispatcher with the secret TOKEN in a pipe, which is written only once.
+SECRET_PIPES = {
+    "fifo": f"""
+        mkfifo pipe
+        timeout {LINGER} sh -c 'echo {PIPED_SECRET} >pipe' &>/dev/null &
+        exec "$@" --secret=TOKEN=@pipe
+    """,
+    "stdin": f'exec "$@" --secret=TOKEN=@/dev/stdin < <(echo {PIPED_SECRET})',
+    "substitution": f'exec "$@" --secret=TOKEN=@<(echo {PIPED_SECRET})',
+}
+# Prints the secret in a form that is not masked.
+REVERSED_SECRET = 'echo "[\\"$(rev <<<"$TOKEN")\\"]"'
+
+
+def with_piped_secret(kind):
+    """A wrapper for the dispatcher."""
+    return ["bash", "-c", SECRET_PIPES[kind], "bash"]
 
 
 def sh(name, code, **fields):

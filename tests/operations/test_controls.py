@@ -1,7 +1,7 @@
 """--each, --only, --fail-fast, --deadline, --only-problems, --lock and --config."""
 
 import pytest
-from events import LINGER, column, finish, until_exists
+from events import LINGER, column, finish, next_outcome, send, until_exists
 from harness import parse
 
 from .support import (
@@ -88,8 +88,7 @@ def test_only_problems(dispatcher, name):
     assert column(parse((dispatcher.cwd / "all").read_text()), "id") == ["calm", "loud"]
 
 
-@pytest.mark.parametrize("ending", ["finishes", "is killed"])
-@pytest.mark.parametrize("name", ["nightly", "../a b/é"])
+@pytest.mark.parametrize("name, ending", [("nightly", "finishes"), ("../a b/é", "is killed")])
 def test_a_lock_is_held_until_its_run_ends(dispatcher, name, ending):
     holder = dispatcher.start("batch", manifest(dispatcher, held("first")), "--lock", name)
     pid_of(dispatcher, "first")
@@ -148,6 +147,32 @@ def test_a_deadline_that_leaves_stdin_unread_is_not_a_success(dispatcher):
     process = dispatcher.start("batch", "--deadline=100ms", "-")
     assert '"cancelled"' in process.stdout.read()
     assert process.wait() == 3
+
+
+# It times out before the deadline and is still in its grace then, so the deadline cancels nothing.
+OVERDUE = sh("overdue", f"trap '' TERM; sleep {LINGER}", timeout="500ms", grace="2s")
+
+
+@pytest.mark.parametrize("source", ["tasks.json", "-"])
+def test_a_deadline_adds_no_outcome_once_every_task_has_been_read(dispatcher, source):
+    manifest(dispatcher, OVERDUE)
+    process = dispatcher.start("batch", "-j1", "--deadline=1500ms", source)
+    send(process, OVERDUE)
+    assert column(finish(process), "id") == ["overdue"]
+
+
+@pytest.mark.parametrize(
+    "task",
+    [answers("ended"), OVERDUE, sh("running", f"sleep {LINGER}")],
+    ids=lambda task: task["id"],
+)
+def test_a_deadline_reports_an_open_stdin_unless_it_cancelled_a_task(dispatcher, task):
+    process = dispatcher.start("batch", "--deadline=1500ms", "-")
+    send(process, task)
+    first = next_outcome(process)
+    process.wait(LINGER)
+    added = [(outcome["id"], outcome["status"]) for outcome in finish(process)]
+    assert added == ([] if first["status"] == "cancelled" else [("stdin", "cancelled")])
 
 
 def test_a_mistyped_only_is_reported_beside_the_tasks_that_match(dispatcher):

@@ -1,9 +1,9 @@
 import json
 
 import pytest
-from events import column
+from events import column, next_outcome, until_exists
 
-from .support import answers, counted, manifest, refusal, runs
+from .support import answers, counted, manifest, refusal, runs, sh
 
 SCHEMA = {
     "type": "object",
@@ -43,3 +43,16 @@ def test_an_unusable_schema_runs_nothing(dispatcher, schema):
     tasks = manifest(dispatcher, counted("a"), counted("b", schema=schema))
     assert "schema" in refusal(dispatcher.call("batch", tasks))
     assert runs(dispatcher) == []
+
+
+def test_a_slow_check_does_not_make_a_neighbour_time_out(dispatcher):
+    # Each item is compared with each bound, which takes about half a minute. The test does not
+    # wait for the end of that.
+    schema = {"items": {"allOf": [{"minimum": -n} for n in range(10_000)]}}
+    dispatcher.write("result", json.dumps([0] * 300_000))
+    checked = sh("checked", f"{until_exists('started')}cat result; touch printed", schema=schema)
+    # It prints more than a pipe holds, so it can end only while the dispatcher reads.
+    code = f"touch started; {until_exists('printed')}sleep 0.5; seq 200000 >&2; echo {{}}"
+    tasks = manifest(dispatcher, checked, sh("neighbour", code, timeout=10))
+    first = next_outcome(dispatcher.start("batch", "--unordered", "--allow-write=.", tasks))
+    assert (first["id"], first["status"]) == ("neighbour", "ok")

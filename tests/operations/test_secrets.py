@@ -1,9 +1,25 @@
+import contextlib
 import json
+import os
+import signal
 
 import pytest
-from harness import parse
+from events import column, finish, next_outcome, send
+from harness import PATIENCE, parse, wait_for
 
-from .support import state_bytes
+from .support import (
+    PIPED_SECRET,
+    REVERSED_SECRET,
+    SECRET_PIPES,
+    answers,
+    held,
+    manifest,
+    pid_of,
+    release,
+    sh,
+    state_bytes,
+    with_piped_secret,
+)
 
 # Each end survives any escaping, so either one in the output is a leak.
 HEAD, TAIL = "QZXJVK", "WYQPZX"
@@ -114,3 +130,44 @@ def test_a_dry_run_does_not_show_it(dispatcher):
 def test_one_that_cannot_be_had_starts_nothing(dispatcher, form):
     dispatcher.write("large", "x" * (16 * 1024 + 1))
     assert dispatcher.run("--secret", form, "--sh", "echo {}")["status"] == "not_started"
+
+
+@pytest.mark.parametrize("kind", SECRET_PIPES)
+def test_a_pipe_gives_every_task_the_same_value(dispatcher, kind):
+    tasks = manifest(dispatcher, *(sh(name, REVERSED_SECRET) for name in "abcd"))
+    outcomes = dispatcher.batch("-j2", tasks, wrapper=with_piped_secret(kind))
+    assert column(outcomes, "result") == [[PIPED_SECRET[::-1]]] * 4
+
+
+def test_a_pipe_gives_every_retry_the_same_value(dispatcher):
+    seen = dispatcher.write("out/seen", "")
+    task = sh("a", 'echo "$TOKEN" >>out/seen; exit 1', retries=2, allow_write=["out"])
+    wrapper = with_piped_secret("substitution")
+    [outcome] = dispatcher.batch(manifest(dispatcher, task), wrapper=wrapper)
+    assert (outcome["attempts"], seen.read_text().splitlines()) == (3, [PIPED_SECRET] * 3)
+
+
+def writer_of(fifo):
+    """The writing end of a FIFO, or None while nobody reads it."""
+    with contextlib.suppress(OSError):
+        return open(os.open(fifo, os.O_WRONLY | os.O_NONBLOCK), "wb")
+
+
+def test_a_read_that_blocks_holds_up_no_other_task_and_no_signal(dispatcher):
+    dispatcher.write("file", SECRET)
+    os.mkfifo(dispatcher.cwd / "fifo")
+    process = dispatcher.start("batch", "--unordered", "-")
+    send(process, held("running"))
+    pid_of(dispatcher, "running")
+    # The two tasks name the same directories, so the first one's success proves nothing.
+    send(process, answers("earlier", secret=["TOKEN=@file"]))
+    assert next_outcome(process)["status"] == "ok"
+    send(process, answers("blocked", secret=["TOKEN=@fifo"], timeout=2 * PATIENCE))
+    with wait_for(lambda: writer_of(dispatcher.cwd / "fifo")):
+        release(dispatcher)
+        send(process, answers("later", secret=["TOKEN=@file"]))
+        others = [next_outcome(process), next_outcome(process)]
+        assert {each["id"]: each["status"] for each in others} == {"running": "ok", "later": "ok"}
+        process.send_signal(signal.SIGINT)
+        assert process.wait(PATIENCE) == 128 + signal.SIGINT
+    assert [(each["id"], each["status"]) for each in finish(process)] == [("blocked", "cancelled")]

@@ -10,6 +10,7 @@ import pytest
 from events import column
 from harness import parse
 from mcp_protocol.support import HANDSHAKE, Client
+from tools.support import CALLER
 
 from .support import counted, manifest, refusal, runs, sh, sql, state_bytes
 
@@ -44,6 +45,15 @@ def test_a_foreground_outcome_prints_without_the_state(dispatcher, unusable):
     good, bad = parse(done.stdout)
     assert (done.returncode, good["status"], bad["error"]) == (2, "ok", "broken")
     assert "log" not in bad
+
+
+def test_the_run_tool_returns_the_output_of_failed_code_without_it(dispatcher, unusable):
+    calls = [["run", {"language": "sh", "code": "echo said; echo broken >&2; exit 1"}]]
+    words = ["--allow-tool=run", "--input", json.dumps(calls), "--python", CALLER]
+    [outcome] = parse(dispatcher.call("run", *words, wrapper=unusable).stdout)
+    [answer] = outcome["result"]
+    assert answer["status"] == "failed"
+    assert (answer.get("stdout"), answer.get("stderr")) == ("said\n", "broken\n")
 
 
 @pytest.mark.parametrize("flag", ["--background", "--resume=r"])

@@ -3,8 +3,8 @@
 import signal
 
 import pytest
-from events import column
-from harness import PATIENCE
+from events import children, column
+from harness import PATIENCE, wait_for
 
 from .support import LINGERS, echo, held
 
@@ -179,3 +179,29 @@ def test_sigterm_cancels_and_answers(serve, watch):
     assert server.result(request)["status"] == "cancelled"
     assert server.process.wait(PATIENCE) == 128 + signal.SIGTERM
     assert not grandchild.alive()
+
+
+def test_after_a_crash_a_job_that_was_only_queued_is_cancelled(dispatcher, serve, watch):
+    server = serve("-j", 1)
+    running = server.run(code=LINGERS, background=True)["job"]
+    watch(server.progress()["message"])
+    queued = server.run(**echo(1), background=True)["job"]
+    # Foreground tasks have a queue of their own. This one gives the job time to reach its queue.
+    assert server.run(**echo(2))["status"] == "ok"
+    server.process.kill()
+    server.process.wait(PATIENCE)
+    assert column(dispatcher.lines("wait", running), "status") == ["unknown"]
+    assert column(dispatcher.lines("wait", queued), "status") == ["cancelled"]
+
+
+def test_idle_runners_go_after_a_burst(serve):
+    server = serve("-j", 4, env={"DISPATCHER_KEEP_WARM": "1s"})
+    server.register("hold")
+    request = server.ask("batch", tasks=[held(name) for name in "abcd"])
+    calls = [server.tool_call() for _ in range(4)]
+    assert len(children(server.process.pid)) >= 4
+    for call in calls:
+        server.answer(call, 1)
+    assert column(server.result(request), "status") == ["ok"] * 4
+    wait_for(lambda: not children(server.process.pid))
+    assert server.run(**echo("later"))["result"] == "later"

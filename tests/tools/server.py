@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -67,11 +68,12 @@ class Handler(BaseHTTPRequestHandler):
 class Server(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self, tls=None):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, tls=None, host="127.0.0.1"):
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host.strip("[]"), 0), Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
-        self.address = f"127.0.0.1:{self.server_port}"
+        self.address = f"{host}:{self.server_port}"
         self.origin = f"{'https' if tls else 'http'}://{self.address}"
         self.grant = f"--allow-net={self.address}"
         self.requests, self.changed = [], threading.Condition()

@@ -1,6 +1,7 @@
 """The `http` tool."""
 
 import json
+import os
 import socket
 import ssl
 import subprocess
@@ -45,6 +46,41 @@ def test_a_server_that_is_not_granted_is_never_asked(dispatcher, start_server, r
     assert other.grant in error["message"]
     for control in ["--no-sandbox", other.grant]:
         assert fetch(dispatcher, url, *flags, control)["body"] == DECOY
+
+
+@pytest.fixture
+def dual_stack(dispatcher):
+    """Gives the dispatcher an /etc/hosts of its own, in which `localhost` has both addresses."""
+    dispatcher.write("hosts", "127.0.0.1 localhost\n::1 localhost\n")
+    as_root = ["--map-root-user"] if os.geteuid() else []
+    mount = 'mount -n --bind hosts /etc/hosts && exec "$@"'
+    return {"wrapper": ["unshare", "--mount", *as_root, "sh", "-c", mount, "sh"]}
+
+
+@pytest.mark.parametrize(
+    "granted, asked, listening, is_reached",
+    [
+        ("localhost", "127.0.0.1", "127.0.0.1", True),
+        ("localhost", "[::1]", "[::1]", True),
+        ("localhost", "127.0.0.2", "127.0.0.2", False),
+        ("127.0.0.1", "localhost", "127.0.0.1", True),
+        ("127.0.0.1", "localhost", "[::1]", False),
+        ("127.0.0.1", "[::1]", "[::1]", False),
+        ("[::1]", "localhost", "[::1]", True),
+        ("[::1]", "localhost", "127.0.0.1", False),
+        ("[::1]", "127.0.0.1", "127.0.0.1", False),
+    ],
+)
+def test_a_grant_means_the_same_as_for_a_script_s_own_connection(
+    dispatcher, start_server, dual_stack, granted, asked, listening, is_reached
+):
+    server = start_server(host=listening)
+    grant = f"--allow-net={granted}:{server.server_port}"
+    origin = f"http://{asked}:{server.server_port}"
+    code = f"from urllib.request import urlopen; print(urlopen('{origin}/echo').status)"
+    dispatcher.run(grant, "--python", code, **dual_stack)
+    call(dispatcher, "http", {"url": f"{origin}/say"}, grant, **dual_stack)
+    assert server.requests == (["/echo", "/say"] if is_reached else [])
 
 
 @pytest.mark.parametrize("redirected", [False, True])
