@@ -76,6 +76,10 @@ def test_a_controlling_terminal_that_only_an_open_would_give_is_denied(box):
 
 
 @pytest.mark.one_user
+def test_a_signal_through_a_descriptor_that_is_no_pidfd_fails_as_it_would_outside(box):
+    assert box.attempt("import signal; signal.pidfd_send_signal(0, 0)") == "EBADF"
+
+
 def test_a_call_can_be_ignored_by_its_name(box):
     code = "print([libc.shmget(0, 1, 0o600)])"
     assert result(box.run("--ignore-denied=shmget", "--python", LIBC + code)) == [-1]
