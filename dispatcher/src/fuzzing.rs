@@ -48,7 +48,9 @@ pub fn result_rule(data: &[u8]) {
 pub fn call_lines(data: &[u8]) {
     let (size, bytes) = chunked(data);
     let route = |size| {
-        let (mut router, mut data, mut calls) = (Router::new(KEY, 200), Vec::new(), Vec::new());
+        let mut router = Router::new(KEY, 200);
+        let mut data = Vec::new();
+        let mut calls = Vec::new();
         let mut take = |routed: Routed<'_>| match routed {
             Routed::Data(bytes) => data.extend_from_slice(bytes),
             Routed::Call(line) | Routed::Oversized(line) => calls.push(line.to_vec()),

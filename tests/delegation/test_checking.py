@@ -115,3 +115,11 @@ def test_what_a_child_s_verifier_changes_is_in_the_parent_s_evidence(dispatcher,
     script = by_goal(main=[spawns("child", verify="clean.sh"), done], child=[done])
     outcome, _ = agent(script, ORCHESTRATOR, "--allow-write=out")
     assert outcome["evidence"]["files_changed"] == [str(precious)]
+
+
+def test_a_secret_that_is_replaced_during_the_goal_is_masked_for_the_verifier(dispatcher, agent):
+    dispatcher.write("out/key", "first-decoy")
+    dispatcher.write("checks/verify.sh", 'echo "bad key $KEY" >&2; exit 1')
+    script = [shell("echo second-decoy >out/key"), "done"]
+    flags = ["--verify=checks/verify.sh", "--secret=KEY=@out/key", "--allow-write=out"]
+    assert agent(script, *flags)[0]["error"] == "verify: failed: bad key ***"

@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from events import column, finish, next_outcome, send
+from events import children, column, finish, next_outcome, send
 from harness import PATIENCE, parse, wait_for
 
 from .support import (
@@ -171,3 +171,34 @@ def test_a_read_that_blocks_holds_up_no_other_task_and_no_signal(dispatcher):
         process.send_signal(signal.SIGINT)
         assert process.wait(PATIENCE) == 128 + signal.SIGINT
     assert [(each["id"], each["status"]) for each in finish(process)] == [("blocked", "cancelled")]
+
+
+@pytest.mark.parametrize("kind", SECRET_PIPES)
+def test_a_pipe_gives_a_background_job_its_value(dispatcher, kind):
+    tasks = manifest(dispatcher, sh("a", REVERSED_SECRET))
+    [started] = dispatcher.lines("batch", "--background", tasks, wrapper=with_piped_secret(kind))
+    assert column(dispatcher.lines("wait", started["job"]), "result") == [[PIPED_SECRET[::-1]]]
+
+
+def test_a_new_pipe_in_place_of_an_old_one_gives_its_own_value(dispatcher):
+    process, fifo = dispatcher.start("batch", "-"), dispatcher.cwd / "fifo"
+    for value in ["first-decoy", "second-decoy"]:
+        os.mkfifo(fifo)
+        send(process, sh(value, REVERSED_SECRET, secret=["TOKEN=@fifo"]))
+        with wait_for(lambda: writer_of(fifo)) as writer:
+            writer.write(value.encode())
+        assert next_outcome(process)["result"] == [value[::-1]]
+        fifo.unlink()
+
+
+def test_a_pipe_that_gives_nothing_is_an_error_and_dev_null_is_not(dispatcher):
+    assert "is empty" in dispatcher.run("--secret=A=@/dev/stdin", "--sh", "echo {}")["error"]
+    assert dispatcher.run("--secret=A=@/dev/null", "--sh", "echo {}")["status"] == "ok"
+
+
+def test_a_task_that_is_given_up_in_planning_leaves_no_runner(dispatcher):
+    os.mkfifo(dispatcher.cwd / "fifo")
+    process = dispatcher.start("batch", "-")
+    send(process, answers("blocked", secret=["TOKEN=@fifo"], timeout=1))
+    assert "does not answer" in next_outcome(process)["error"]
+    assert wait_for(lambda: not children(process.pid))

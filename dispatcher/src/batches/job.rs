@@ -53,7 +53,8 @@ impl Job {
 
         let tasks = Arc::<TaskTokens>::default();
         let mut requests = record.stop_requests()?;
-        let (all, each) = (cancel.clone(), Arc::clone(&tasks));
+        let all = cancel.clone();
+        let each = Arc::clone(&tasks);
         let listener = tokio::spawn(async move {
             while let Some(request) = requests.next().await {
                 match request {

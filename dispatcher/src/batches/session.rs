@@ -85,7 +85,8 @@ impl Session {
         }
         let server_defaults = ServerDefaults::of(&flags);
         // What a task with only these flags would have is the most that any task can have.
-        let (code, language) = (Some(String::new()), Some(Language::Sh));
+        let code = Some(String::new());
+        let language = Some(Language::Sh);
         let plan =
             dispatcher.plan(Task { code, language, script: None, goal: None, ..flags }).await?;
 

@@ -29,6 +29,7 @@ use args::{Cli, Command};
 
 /// What a shell reports for a program that died of writing to a closed pipe.
 const CLOSED_PIPE: u8 = 128 + Signal::SIGPIPE as u8;
+const MAX_BLOCKING_THREADS: usize = 16_384;
 
 pub fn main() -> ExitCode {
     let bad_usage = Health::Unknown.exit_code();
@@ -119,6 +120,8 @@ fn runtime() -> Result<Runtime> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder
         .worker_threads((cores / 4).clamp(1, 8))
+        // Each check of a dead network mount leaves one of these threads stuck.
+        .max_blocking_threads(MAX_BLOCKING_THREADS)
         .enable_all()
         .build()
         .context("cannot start threads")

@@ -23,7 +23,8 @@ impl Progress {
             bar.set_style(style.progress_chars("=> "));
         }
         bar.enable_steady_tick(Duration::from_millis(100));
-        let (shown, problems) = (bar.clone(), AtomicU64::new(0));
+        let shown = bar.clone();
+        let problems = AtomicU64::new(0);
         batch.on_end = Arc::new(move |outcome| {
             if outcome.health() != Health::Healthy {
                 shown.set_message(format!(

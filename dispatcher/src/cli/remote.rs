@@ -11,9 +11,9 @@ use super::interrupt::Interrupt;
 pub fn serve() -> Result<u8> {
     let runtime = super::runtime()?;
     let cancel = runtime.block_on(async { Interrupt::listen(true) })?.cancel;
-    let (outgoing, mut news) = mpsc::unbounded_channel();
+    let (outgoing, mut lines) = mpsc::unbounded_channel();
     let serving = runtime.spawn(far::serve(super::config(), outgoing, cancel.clone()));
-    while let Some(line) = news.blocking_recv() {
+    while let Some(line) = lines.blocking_recv() {
         if io::stdout().write_all(line.as_bytes()).is_err() {
             cancel.cancel();
         }

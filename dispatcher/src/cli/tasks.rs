@@ -119,6 +119,7 @@ fn execute(work: Work<'_>) -> Result<u8> {
     };
     let mut launch = None;
     if options.background {
+        config.read_secrets_ahead(&work.defaults.apply(Task::default()))?;
         match background::split(work.reads_stdin)? {
             Side::Caller(exit_code) => return Ok(exit_code),
             Side::Job(of_job) => launch = Some(of_job),
@@ -180,7 +181,8 @@ fn supervise(
         && view.format.unwrap_or(work.default_format) == Format::Table;
     let progress = is_watched.then(|| Progress::show(count, &mut batch));
 
-    let (job, cancel) = (batch.job.clone(), batch.cancel.clone());
+    let job = batch.job.clone();
+    let cancel = batch.cancel.clone();
     let (sender, outcomes) = mpsc::channel(OUTCOMES_QUEUED);
     let running = runtime.spawn(batch.run(dispatcher.clone(), tasks, sender));
     let report = collect(outcomes, report, &cancel);

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::core::finish::{DEFAULT_ERROR_CHARS, OutputOptions};
 use crate::core::task::{Secret, Task};
 use crate::features::mcp_servers::McpConfig;
+use crate::resources::secrets::Secrets;
 
 /// How a [`crate::engine::dispatcher::Dispatcher`] is set up.
 #[derive(Clone, Debug)]
@@ -42,6 +44,7 @@ pub struct Config {
     /// Makes this process a subreaper, which kills what a dead runner leaves behind. Only for a
     /// program that starts no children in other sessions itself, since it would kill those too.
     pub adopt_orphans: bool,
+    pub(crate) secrets: Arc<Secrets>,
 }
 
 impl Config {
@@ -66,7 +69,14 @@ impl Config {
             max_agents: 3,
             keep_warm: Duration::from_secs(300),
             adopt_orphans: false,
+            secrets: Arc::default(),
         }
+    }
+
+    /// Reads those of a task's secrets that come from this process's descriptors, such as
+    /// `@/dev/stdin`, for a process that is about to close them.
+    pub fn read_secrets_ahead(&self, task: &Task) -> anyhow::Result<()> {
+        task.secret_files().try_for_each(|file| self.secrets.read_ahead(file))
     }
 
     pub(crate) fn output_options(&self) -> OutputOptions {

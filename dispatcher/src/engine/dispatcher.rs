@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::config::Config;
 use super::goal;
 use super::local::{Assignment, Local};
-use super::scheduler::Scheduler;
+use super::scheduler::{Admission, Scheduler};
 use crate::core::finish::{Draft, Failure, Finished, OutputOptions};
 use crate::core::log::NewLog;
 use crate::core::outcome::{Outcome, Status};
@@ -27,7 +27,6 @@ use crate::features::tools::Toolbox;
 use crate::resources::blocking;
 use crate::resources::plan::{Plan, Planner, PlannerSetup};
 use crate::resources::pool::{Pool, Scratch};
-use crate::resources::secrets::Secrets;
 use crate::resources::store::{Scope, State};
 
 /// Runs tasks, on runner processes that it keeps for a while. Its clones share those.
@@ -55,7 +54,7 @@ impl Dispatcher {
         let Config { max_depth, keep_warm, .. } = config;
         let output = config.output_options();
         let scratch = Scratch::create()?;
-        let secrets = Arc::new(Secrets::default());
+        let secrets = Arc::clone(&config.secrets);
         let planner = Arc::new(Planner::new(PlannerSetup {
             policy: Policy::new(scratch.root(), &config.all_private_files(), head_start),
             secrets: Arc::clone(&secrets),
@@ -201,7 +200,7 @@ impl Engine {
         {
             return self.finish(Draft::failed(&id, Failure::not_started(why)), &context).await;
         }
-        let executed = self.execute(task, &context).await;
+        let executed = self.execute(task, &context, &admission).await;
         drop(admission);
 
         let draft = executed.unwrap_or_else(|failure| Draft::failed(&id, failure));
@@ -216,16 +215,23 @@ impl Engine {
         finished
     }
 
-    async fn execute(&self, task: ResolvedTask, context: &RunContext) -> Result<Draft, Failure> {
+    async fn execute(
+        &self,
+        task: ResolvedTask,
+        context: &RunContext,
+        admission: &Admission,
+    ) -> Result<Draft, Failure> {
         if let Some(placement) = &context.placement {
             return Box::pin(placement.run(task, &context.cancel)).await;
         }
         let task = Arc::new(task);
         match &task.work {
-            Work::Goal(goal) => Box::pin(goal::run(&self.local, &task, goal, context)).await,
+            Work::Goal(goal) => {
+                Box::pin(goal::run(&self.local, &task, goal, context, admission)).await
+            }
             Work::Script { .. } | Work::Code { .. } => {
                 let assignment = Assignment::of_script(Arc::clone(&task), context.clone());
-                Ok(self.local.run_script(&assignment).await)
+                Ok(self.local.run_script(&assignment, admission).await)
             }
         }
     }
@@ -235,7 +241,7 @@ impl Engine {
         if draft.outcome.status == Status::Cancelled
             && let Some(reason) = context.cancel_reason.as_ref().and_then(|reason| reason.get())
         {
-            draft.outcome.error = Some(reason.clone());
+            draft.outcome.error = Some(reason.to_string());
         }
         let options = self.output_options();
         let is_slow = draft.is_slow_to_finish(options);

@@ -3,8 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::local::{Assignment, Local, look_up};
+use super::local::{Assignment, Local};
 use super::retry::with_retries;
+use super::scheduler::Admission;
 use crate::attempt::Input;
 use crate::core::finish::{Draft, Failure, OutputOptions, Printed};
 use crate::core::json::Json;
@@ -22,6 +23,7 @@ pub async fn run(
     task: &Arc<ResolvedTask>,
     goal: &Goal,
     context: &RunContext,
+    admission: &Admission,
 ) -> Result<Draft, Failure> {
     // A verifier that could not be trusted is found out before the model is paid.
     let verifier = match &goal.verify {
@@ -32,7 +34,7 @@ pub async fn run(
     let context = RunContext { ledger: Some(Arc::clone(&ledger)), ..context.clone() };
     let mut assignment = Assignment::of_script(Arc::clone(task), context);
     let options = task.goal_options.clone();
-    let backend = look_up(&assignment, move || Backend::new(&options)).await?;
+    let backend = assignment.look_up(move || Backend::new(&options)).await?;
     let backend = backend.map_err(Failure::not_started)?;
     assignment.model = backend.access().map_err(Failure::not_started)?;
 
@@ -45,7 +47,7 @@ pub async fn run(
         let draft = local.complete(started, &calls, cancel).await?;
         Ok(calls.complete(draft))
     };
-    let mut draft = with_retries(task, cancel, attempt).await;
+    let mut draft = with_retries(task, admission, cancel, attempt).await;
 
     let outcome = &mut draft.outcome;
     if outcome.status != Status::NotStarted || outcome.attempts > Some(1) {
@@ -53,7 +55,9 @@ pub async fn run(
         outcome.evidence = Some(Box::new(ledger.evidence()));
     }
     match verifier {
-        Some(verifier) if outcome.status == Status::Ok => Ok(verify(local, verifier, draft).await),
+        Some(verifier) if outcome.status == Status::Ok => {
+            Ok(verify(local, verifier, admission, draft).await)
+        }
         _ => Ok(draft),
     }
 }
@@ -79,7 +83,7 @@ async fn prepare_verifier(
         _ => failure,
     })?;
     // A module that the subagent put beside the script would do as well as a change of the script.
-    if look_up(&verifier, move || plan.could_rewrite_own_program()).await? {
+    if verifier.look_up(move || plan.could_rewrite_own_program()).await? {
         return Err(Failure::not_started(format!(
             "`verify`: the subagent may write {} or its interpreter; move it out of `allow_write`",
             script.display()
@@ -88,15 +92,21 @@ async fn prepare_verifier(
     Ok(verifier)
 }
 
-async fn verify(local: &Local, mut verifier: Assignment, mut draft: Draft) -> Draft {
+async fn verify(
+    local: &Local,
+    mut verifier: Assignment,
+    admission: &Admission,
+    mut draft: Draft,
+) -> Draft {
     let options = local.toolbox.output;
     Arc::make_mut(&mut verifier.task).input = Json::of(&draft.preview(options));
-    let checked = local.run_script(&verifier).await;
-    let Some(failure) = objection(&checked.outcome) else { return draft };
-    draft.fail(failure);
-    // The log is wanted whatever the verifier's own status is.
+    let checked = local.run_script(&verifier, admission).await;
+    // Its secrets were read anew, so it is finished with its own mask before anything is taken from
+    // it. Its log is wanted whatever its status.
     let options = OutputOptions { keep_logs: true, ..options };
     let checked = blocking::run(move || checked.finish(options)).await;
+    let Some(failure) = objection(&checked.outcome) else { return draft };
+    draft.fail(failure);
     if checked.outcome.status == Status::Denied {
         draft.outcome.hint = checked.outcome.hint;
         draft.outcome.refused = checked.outcome.refused;

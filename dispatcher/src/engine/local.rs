@@ -1,9 +1,10 @@
 //! Executing a task on this machine. Each attempt is planned, handed to a runner, watched and judged.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use subagent_runner::lock;
 use subagent_runner::protocol::Launch;
 use subagent_runner::sandbox::{Network, Rules};
 use subagent_runner::tmpdir;
@@ -11,6 +12,7 @@ use subagent_runner::watch::FileLists;
 use tokio_util::sync::CancellationToken;
 
 use super::retry::with_retries;
+use super::scheduler::Admission;
 use crate::attempt::{Attempt, CallHandler, Input, LaunchError};
 use crate::core::evidence::List;
 use crate::core::finish::{Draft, Failure};
@@ -23,8 +25,8 @@ use crate::resources::blocking;
 use crate::resources::plan::{ModelAccess, Plan, PlanRequest, Planner};
 use crate::resources::pool::{Lease, Pool};
 
-/// Planning may take as long as the task's `timeout`, and at least this long.
-const MIN_PLANNING_TIMEOUT: Duration = Duration::from_secs(5);
+/// How much later than its runners a dispatcher may hear of a signal.
+const SIGNAL_DELAY: Duration = Duration::from_millis(50);
 
 pub struct Local {
     pub planner: Arc<Planner>,
@@ -72,6 +74,14 @@ impl Assignment {
         self.context.ledger.is_some() && !only_converses
     }
 
+    /// Runs work that looks at the task's paths on another thread, for a bounded time.
+    pub async fn look_up<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Failure> {
+        blocking::look_up(self.task.limits, &self.context.cancel, work).await
+    }
+
     /// The request for its plan. It compiles the task's patterns of tools, which can take a while.
     pub fn request(&self, toolbox: &Toolbox) -> Result<PlanRequest> {
         Ok(PlanRequest {
@@ -85,7 +95,7 @@ impl Assignment {
 }
 
 impl Local {
-    pub async fn run_script(&self, assignment: &Assignment) -> Draft {
+    pub async fn run_script(&self, assignment: &Assignment, admission: &Admission) -> Draft {
         let Assignment { task, context, .. } = assignment;
         let input = |plan: &Plan| match (context.inherit_stdin, plan.tools.is_empty()) {
             (true, _) => Input::Inherited,
@@ -97,13 +107,13 @@ impl Local {
             let tools = Arc::clone(&started.tools);
             self.complete(started, &*tools, &context.cancel).await
         };
-        with_retries(task, &context.cancel, attempt).await
+        with_retries(task, admission, &context.cancel, attempt).await
     }
 
     /// Plans a task without running it.
     pub async fn plan(&self, assignment: &Assignment) -> Result<Plan, Failure> {
         let planning = self.planning(assignment);
-        look_up(assignment, planning).await?.map_err(Failure::not_started)
+        assignment.look_up(planning).await?.map_err(Failure::not_started)
     }
 
     /// The work of planning a task, for another thread.
@@ -130,6 +140,7 @@ impl Local {
         loop {
             let (mut lease, prepared) = self.prepare(assignment).await?;
             let was_new = lease.is_new();
+            // `None` means that another runner is to be tried.
             let failure = match prepared {
                 Ok(Prepared { plan, launch, rules }) => {
                     match Attempt::launch(&mut lease, &plan, launch, &input(&plan)).await {
@@ -138,19 +149,20 @@ impl Local {
                         }
                         Err(LaunchError::RunnerIsDead(_)) if !was_new => None,
                         Err(LaunchError::RunnerIsDead(why)) => {
-                            Some(format!("the runner did not start: {why}"))
+                            let why = format!("the runner did not start: {why}");
+                            Some(failure_of_runner(assignment, why).await)
                         }
-                        Err(LaunchError::Pipes(why)) => {
-                            Some(format!("cannot make the task's pipes: {why}"))
-                        }
+                        Err(LaunchError::Pipes(why)) => Some(Failure::not_started(format!(
+                            "cannot make the task's pipes: {why}"
+                        ))),
                     }
                 }
-                Err(why) if was_new || lease.is_ready() => Some(format!("{why:#}")),
+                Err(why) if was_new || lease.is_ready() => Some(Failure::not_started(why)),
                 Err(_) => None,
             };
             self.pool.give_back(lease).await;
-            if let Some(why) = failure {
-                return Err(Failure::not_started(why));
+            if let Some(failure) = failure {
+                return Err(failure);
             }
         }
     }
@@ -161,15 +173,27 @@ impl Local {
         let pool = Arc::clone(&self.pool);
         let planning = self.planning(assignment);
         let keep_warm = self.keep_warm;
+        // While the task is planned, the runner waits here and not with the other thread. So it is
+        // cleaned up when this future gives up, even if that thread is stuck.
+        let waiting = Arc::new(Mutex::new(None));
+        let for_thread = Arc::downgrade(&waiting);
+        let swap = move |lease: Option<Lease>| {
+            std::mem::replace(&mut *lock(&*for_thread.upgrade()?), lease)
+        };
         let preparing = move || {
             // A new runner starts up while the task is planned.
-            let mut lease = pool.take()?;
+            swap(Some(pool.take()?));
             drop(pool);
+            let plan = planning();
+            let mut lease = swap(None).context("nobody waits for the plan any more")?;
             let prepared =
-                planning().and_then(|plan| ready_runner(&mut lease, plan, &planner, keep_warm));
+                plan.and_then(|plan| ready_runner(&mut lease, plan, &planner, keep_warm));
             anyhow::Ok((lease, prepared))
         };
-        look_up(assignment, preparing).await?.map_err(Failure::not_started)
+        match assignment.look_up(preparing).await? {
+            Ok(prepared) => Ok(prepared),
+            Err(why) => Err(failure_of_runner(assignment, format!("{why:#}")).await),
+        }
     }
 
     fn started(
@@ -218,6 +242,7 @@ impl Local {
             record_use_of_files(&tools.evidence, &plan, &seen);
         }
 
+        let was_interrupted = matches!(seen.end, End::Lost(_)) && is_being_cancelled(cancel).await;
         let options = self.toolbox.output;
         let is_slow = seen.is_slow_to_judge(&plan.task);
         let judging = blocking::run_if(is_slow, move || {
@@ -235,22 +260,26 @@ impl Local {
             };
             verdict::judge(seen, &circumstances)
         });
-        blocking::until_soon_after(cancel, judging).await.ok_or_else(Failure::stopped_on_request)
+        let judged = blocking::until_soon_after(cancel, judging).await;
+        let mut draft = judged.ok_or_else(Failure::stopped_on_request)?;
+        if was_interrupted {
+            draft.fail(Failure::stopped_on_request());
+        }
+        Ok(draft)
     }
 }
 
-/// Runs work for a task that looks at the paths which the task names. One of them may be on a
-/// network mount that does not answer, as when the task is a check of that mount.
-pub async fn look_up<T: Send + 'static>(
-    assignment: &Assignment,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Failure> {
-    let timeout = assignment.task.limits.timeout.max(MIN_PLANNING_TIMEOUT);
-    let working = tokio::time::timeout(timeout, blocking::run(work));
-    match assignment.context.cancel.run_until_cancelled(working).await {
-        Some(Ok(found)) => Ok(found),
-        Some(Err(_)) => Err(Failure::not_started("a path that the task names does not answer")),
-        None => Err(Failure::cancelled_before_start()),
+/// A terminal sends its signal to the whole process group, and so kills a runner that has only just
+/// started. This tells whether that is why a runner has died.
+async fn is_being_cancelled(cancel: &CancellationToken) -> bool {
+    tokio::time::timeout(SIGNAL_DELAY, cancel.cancelled()).await.is_ok()
+}
+
+async fn failure_of_runner(assignment: &Assignment, why: String) -> Failure {
+    if is_being_cancelled(&assignment.context.cancel).await {
+        Failure::cancelled_before_start()
+    } else {
+        Failure::not_started(why)
     }
 }
 

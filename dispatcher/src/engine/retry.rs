@@ -2,6 +2,7 @@
 
 use tokio_util::sync::CancellationToken;
 
+use super::scheduler::Admission;
 use crate::core::finish::{Draft, Failure};
 use crate::core::outcome::{Health, Outcome, Status};
 use crate::core::task::ResolvedTask;
@@ -9,6 +10,7 @@ use crate::core::task::ResolvedTask;
 /// Returns the draft of the last attempt.
 pub async fn with_retries<Attempt: Future<Output = Result<Draft, Failure>>>(
     task: &ResolvedTask,
+    admission: &Admission,
     cancel: &CancellationToken,
     attempt: impl Fn() -> Attempt,
 ) -> Draft {
@@ -22,7 +24,7 @@ pub async fn with_retries<Attempt: Future<Output = Result<Draft, Failure>>>(
         if attempts > task.retries.count || !is_worth_retrying(&draft.outcome) {
             return draft;
         }
-        if cancel.run_until_cancelled(tokio::time::sleep(task.retries.delay)).await.is_none() {
+        if cancel.run_until_cancelled(admission.pause(task.retries.delay)).await.is_none() {
             let last = draft.outcome.health();
             let why = format!("cancelled before its next attempt; the last was {last}");
             draft.fail(Failure::new(Status::Cancelled, why));
@@ -53,7 +55,7 @@ mod tests {
         let task = ResolvedTask::of_json(json!({"code": "", "retries": 2, "retry_delay": 0}));
         let made = Cell::new(0);
         let attempt = || async { Err(Failure::new(statuses[made.replace(made.get() + 1)], "")) };
-        let outcome = with_retries(&task, cancel, attempt).await.outcome;
+        let outcome = with_retries(&task, &Admission::default(), cancel, attempt).await.outcome;
         (outcome.status, outcome.attempts)
     }
 

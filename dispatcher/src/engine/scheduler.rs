@@ -10,6 +10,11 @@
 //! A parent keeps its permits while it waits for its children. So that this cannot deadlock, it
 //! lends a child its permit for subagents, and it reserves a runner for each level below it.
 
+use std::sync::Mutex;
+use std::time::Duration;
+
+use subagent_runner::lock;
+
 use crate::core::task::ResolvedTask;
 use crate::core::tools::Route;
 use crate::features::context::{Origin, RunContext};
@@ -24,9 +29,44 @@ pub struct Scheduler {
     has_named_tools: bool,
 }
 
-/// A task holds this from before its start until its last attempt has ended.
+/// A task's permits. It holds them from before its start until its last attempt has ended.
 #[derive(Default)]
-pub struct Admission(Vec<Permit>);
+pub struct Admission {
+    /// Its permit for a host or as a model subagent, which it keeps between attempts.
+    _kept: Option<Permit>,
+    /// What it needs for an attempt on this machine.
+    needs: Option<Needs>,
+    /// The permits for those needs, which it gives up between attempts.
+    for_attempt: Mutex<Vec<Permit>>,
+}
+
+struct Needs {
+    siblings: Option<Queue>,
+    runners: Queue,
+    runner_count: u32,
+    /// The runner that its parent has reserved will do in place of `runners`.
+    reserved_runner: Option<Queue>,
+}
+
+impl Admission {
+    /// Lets other tasks run while this one waits for its next attempt.
+    pub async fn pause(&self, delay: Duration) {
+        lock(&self.for_attempt).clear();
+        tokio::time::sleep(delay).await;
+        self.wait_for_attempt().await;
+    }
+
+    async fn wait_for_attempt(&self) {
+        let Some(needs) = &self.needs else { return };
+        let mut permits = Vec::new();
+        if let Some(siblings) = &needs.siblings {
+            permits.push(siblings.wait().await);
+        }
+        let runners = needs.runners.wait_for(needs.runner_count);
+        permits.push(first_of(runners, wait_if_any(needs.reserved_runner.as_ref())).await);
+        *lock(&self.for_attempt) = permits;
+    }
+}
 
 impl Scheduler {
     pub fn new(
@@ -48,21 +88,27 @@ impl Scheduler {
     pub async fn admit_to_host(&self, machine: &Machine, connector: &Connector) -> Admission {
         let permit = machine.tasks.wait().await;
         machine.connect(connector, machine.connections.wait()).await;
-        Admission(vec![permit])
+        Admission { _kept: Some(permit), ..Admission::default() }
     }
 
     pub async fn admit_here(&self, task: &ResolvedTask, context: &RunContext) -> Admission {
-        let mut admission = Admission::default();
         let origin = context.origin.as_ref();
+        let mut needs = Needs {
+            siblings: None,
+            runners: self.runners.clone(),
+            runner_count: self.levels_below(task, context).saturating_add(1).min(self.runner_count),
+            reserved_runner: origin.map(|origin| origin.parent.queues.reserved_runner.clone()),
+        };
+        let mut as_subagent = None;
         if task.work.is_goal() {
             let lent = context.ledger.as_ref().map(|ledger| &ledger.lent_permit);
-            admission.0.push(first_of(wait_if_any(lent), self.subagents.wait()).await);
-        } else if let Some(siblings) = origin.and_then(queue_of_siblings) {
-            admission.0.push(siblings.wait().await);
+            as_subagent = Some(first_of(wait_if_any(lent), self.subagents.wait()).await);
+        } else {
+            needs.siblings = origin.and_then(queue_of_siblings).cloned();
         }
-        let runners = self.levels_below(task, context).saturating_add(1).min(self.runner_count);
-        let reserved = origin.map(|origin| &origin.parent.queues.reserved_runner);
-        admission.0.push(first_of(self.runners.wait_for(runners), wait_if_any(reserved)).await);
+        let admission =
+            Admission { _kept: as_subagent, needs: Some(needs), ..Admission::default() };
+        admission.wait_for_attempt().await;
         admission
     }
 
@@ -130,6 +176,17 @@ mod tests {
         assert!(first.is_some() && script().is_none());
         drop(first);
         assert!(script().is_some());
+    }
+
+    #[tokio::test]
+    async fn a_task_that_waits_to_retry_lets_another_run() {
+        let scheduler = Scheduler::new(1, 1, 1, false);
+        let script = || admit(&scheduler, json!({"code": ""}), &RunContext::default());
+        let first = script().unwrap();
+        assert!(first.pause(Duration::from_secs(60)).now_or_never().is_none());
+        assert!(script().is_some());
+        first.pause(Duration::ZERO).await;
+        assert!(script().is_none());
     }
 
     #[test]

@@ -7,6 +7,11 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
+use crate::core::finish::Failure;
+use crate::core::task::Limits;
+
+/// Looking up a task's paths may take as long as its `timeout`, and at least this long.
+const MIN_LOOK_UP_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long work that is wanted even after a cancellation may still take.
 const GRACE: Duration = Duration::from_secs(1);
 
@@ -26,6 +31,21 @@ pub async fn run_if<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> T {
     if is_slow { run(work).await } else { work() }
+}
+
+/// Runs work that looks at the paths which a task names. One of them may be on a network mount that
+/// does not answer, as when the task is a check of that mount.
+pub async fn look_up<T: Send + 'static>(
+    limits: Limits,
+    cancel: &CancellationToken,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Failure> {
+    let working = tokio::time::timeout(limits.timeout.max(MIN_LOOK_UP_TIMEOUT), run(work));
+    match cancel.run_until_cancelled(working).await {
+        Some(Ok(found)) => Ok(found),
+        Some(Err(_)) => Err(Failure::not_started("a path that the task names does not answer")),
+        None => Err(Failure::cancelled_before_start()),
+    }
 }
 
 /// Waits for `work`, but gives up on it soon after `cancel` has fired.

@@ -46,7 +46,8 @@ impl Journal {
     }
 
     async fn resume(&self, one: BatchTask, resume: &Resume) -> Step {
-        let (id, host) = (one.task.name(), one.context.host_name());
+        let id = one.task.name();
+        let host = one.context.host_name();
         let not_run = |failure| {
             self.dispatcher.reject(Rejection { id: id.clone(), host: host.clone(), failure })
         };

@@ -25,11 +25,10 @@ use super::resume::{Key, Resume};
 use crate::core::finish::Failure;
 use crate::core::outcome::{Health, Outcome, Status, full_name};
 use crate::engine::dispatcher::Dispatcher;
-use crate::features::context::Rejection;
+use crate::features::context::{CancelReason, Rejection};
 
 /// The most goals that may wait for `--max-agents` without holding up other tasks.
 const MAX_UNCOUNTED_GOALS: usize = 1000;
-const DEADLINE_PASSED: &str = "the batch's deadline passed";
 
 /// How a batch is run.
 #[derive(Clone)]
@@ -128,14 +127,15 @@ impl Run {
     async fn drive(mut self, steps: impl Stream<Item = Step>) -> Result<()> {
         let mut steps = pin!(steps);
         while self.wants_more || !self.running.is_empty() {
-            let has_room = self.running.len() - self.uncounted_goals.len() < self.max_running;
+            let may_start_another =
+                self.running.len() - self.uncounted_goals.len() < self.max_running;
             tokio::select! {
                 biased;
                 Some(ended) = self.running.join_next() => {
                     let (position, outcome) = ended.context("a task's supervisor failed")?;
                     self.report(position, outcome).await?;
                 }
-                step = steps.next(), if self.wants_more && has_room => match step {
+                step = steps.next(), if self.wants_more && may_start_another => match step {
                     Some(Step::Run(one, key)) => self.start(*one, key),
                     Some(Step::Report(outcome)) => self.report_next(*outcome).await?,
                     Some(Step::NoteUnreadInput) => self.has_unread_input = true,
@@ -145,7 +145,7 @@ impl Run {
         }
         // With tasks perhaps unread, and no other sign of that, the batch would pass for complete.
         if self.has_unread_input && self.early_stop.was_deadline() && !self.has_cancelled_a_task {
-            let failure = Failure::new(Status::Cancelled, DEADLINE_PASSED);
+            let failure = Failure::new(Status::Cancelled, CancelReason::Deadline);
             let outcome = self.journal.dispatcher.reject(Rejection { failure, ..unread_input() });
             self.report_next(outcome).await?;
         }
@@ -188,7 +188,7 @@ impl Run {
             self.has_cancelled_a_task = true;
         } else if self.batch.fail_fast && outcome.health() != Health::Healthy {
             let name = full_name(outcome.host.as_deref(), &outcome.id);
-            self.early_stop.stop(format!("cut off after a problem in {name}"));
+            self.early_stop.stop(CancelReason::ProblemIn(name));
         }
         if let Some(job) = &self.batch.job {
             job.record_outcome(position, &outcome).await;
@@ -212,11 +212,11 @@ impl Run {
 #[derive(Clone)]
 struct EarlyStop {
     cancel: CancellationToken,
-    reason: Arc<OnceLock<String>>,
+    reason: Arc<OnceLock<CancelReason>>,
 }
 
 impl EarlyStop {
-    fn stop(&self, reason: String) {
+    fn stop(&self, reason: CancelReason) {
         if !self.cancel.is_cancelled() {
             self.reason.get_or_init(|| reason);
             self.cancel.cancel();
@@ -226,11 +226,11 @@ impl EarlyStop {
     fn after(self, deadline: Duration) -> AbortOnDropHandle<()> {
         let waiting = tokio::time::sleep(deadline);
         AbortOnDropHandle::new(tokio::spawn(
-            waiting.map(move |()| self.stop(DEADLINE_PASSED.into())),
+            waiting.map(move |()| self.stop(CancelReason::Deadline)),
         ))
     }
 
     fn was_deadline(&self) -> bool {
-        self.reason.get().is_some_and(|reason| reason == DEADLINE_PASSED)
+        self.reason.get() == Some(&CancelReason::Deadline)
     }
 }

@@ -27,8 +27,8 @@ pub struct Reorder {
 impl Reorder {
     /// Returns the outcome at once if it is due.
     pub fn put(&mut self, index: usize, outcome: Outcome) -> Option<Outcome> {
-        let place = index - self.due;
-        if place == 0 {
+        let distance = index - self.due;
+        if distance == 0 {
             self.advance();
             return Some(outcome);
         }
@@ -40,10 +40,10 @@ impl Reorder {
             self.bytes_in_memory += line.len();
             Held::InMemory(line.into())
         });
-        if self.waiting.len() <= place {
-            self.waiting.resize_with(place + 1, || None);
+        if self.waiting.len() <= distance {
+            self.waiting.resize_with(distance + 1, || None);
         }
-        self.waiting[place] = Some(held);
+        self.waiting[distance] = Some(held);
         None
     }
 

@@ -56,7 +56,8 @@ impl Resume {
         retry_unknown: bool,
     ) -> Result<Self> {
         // Shares run side by side, and have one record, since an edit moves tasks between them.
-        let (directory, lock_name) = (state.directory().to_owned(), Shard::qualify(name, shard));
+        let directory = state.directory().to_owned();
+        let lock_name = Shard::qualify(name, shard);
         let _only_run =
             blocking::run(move || Lock::take_for("batch", &directory, &lock_name)).await?;
         let record = ResumeRecord::open(state, name).await.context("cannot record the batch")?;
@@ -72,7 +73,9 @@ impl Resume {
         }
         let host = one.context.host_name();
         let name = full_name(host.as_deref(), &one.task.name());
-        let (digests, task, label) = (Arc::clone(&self.digests), one.task.clone(), one.label());
+        let digests = Arc::clone(&self.digests);
+        let task = one.task.clone();
+        let label = one.label();
         let reading = blocking::run(move || lock(&digests).next(&task, &label, host.as_deref()));
         let digest = blocking::until_soon_after(cancel, reading).await;
         self.is_stuck.store(digest.is_none(), Ordering::Relaxed);

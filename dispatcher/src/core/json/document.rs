@@ -74,7 +74,8 @@ pub struct Document {
 impl Document {
     /// `text` without its whitespace, if it is one JSON document.
     pub fn compact(text: &str) -> Option<Vec<u8>> {
-        let (mut document, mut compact) = (Self::default(), Vec::with_capacity(text.len()));
+        let mut document = Self::default();
+        let mut compact = Vec::with_capacity(text.len());
         let text = [text.as_bytes(), b"\n"].concat();
         match document.push(&text, &mut compact) {
             Progress::Complete(end) if text[end..].iter().all(is_space) => Some(compact),
@@ -89,7 +90,8 @@ impl Document {
 
     /// Takes more bytes, and adds those that matter to `out`.
     pub fn push(&mut self, bytes: &[u8], out: &mut Vec<u8>) -> Progress {
-        let (mut at, mut copied) = (0, 0);
+        let mut at = 0;
+        let mut copied = 0;
         let progress = loop {
             if self.state == State::Text {
                 at += plain_run(&bytes[at..]);

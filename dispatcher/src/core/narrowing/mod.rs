@@ -239,17 +239,15 @@ pub fn narrow(asked: Asked, parent: &Bounds) -> Result<Narrowed, Excess> {
         max_tokens: at_most("max_tokens", max_tokens, goal_options.max_tokens)?,
         max_summary: at_most("max_summary", max_summary, goal_options.max_summary)?,
 
-        sandbox: stays_on(sandbox, grants.sandbox).ok_or(Excess::Field("sandbox")).map(Some)?,
-        watch: stays_on(watch, grants.watch).ok_or(Excess::Watch).map(Some)?,
+        sandbox: stays_on(sandbox, grants.sandbox, Excess::Field("sandbox"))?,
+        watch: stays_on(watch, grants.watch, Excess::Watch)?,
         read: parent.read(read)?,
         allow_net: parent.network(given.allow_net.map(|_| allow_net))?,
 
         // `reach` compares these paths with the parent's, and `GrantedTools` the tools.
         allow_read,
-        allow_write: given.allow_write.map_or_else(|| grants.allow_write.clone(), |_| allow_write),
-        allow_socket: given
-            .allow_socket
-            .map_or_else(|| grants.allow_socket.clone(), |_| allow_socket),
+        allow_write: given_or(given.allow_write, allow_write, &grants.allow_write),
+        allow_socket: given_or(given.allow_socket, allow_socket, &grants.allow_socket),
         allow_tool: if inherits_tools { vec!["*".into()] } else { allow_tool },
     };
     Ok(Narrowed { task, reads_less })
@@ -275,10 +273,14 @@ fn unchanged<T: Clone + PartialEq>(
     if asked.is_none() || asked == *parents { Ok(parents.clone()) } else { Err(Excess::Model) }
 }
 
-/// The rule for a protection. It returns `None` if the child would turn off what its parent has on.
-fn stays_on(asked: Option<bool>, parents: bool) -> Option<bool> {
-    let own = asked.unwrap_or(parents);
-    (own || !parents).then_some(own)
+/// The rule for a protection: a child cannot turn off what its parent has on.
+fn stays_on(asked: Option<bool>, parents: bool, excess: Excess) -> Result<Option<bool>, Excess> {
+    if parents && asked == Some(false) { Err(excess) } else { Ok(asked.or(Some(parents))) }
+}
+
+/// The rule for a list of paths: the child's if it gave one, and otherwise the parent's.
+fn given_or(given: Option<IgnoredAny>, asked: Vec<PathBuf>, parents: &[PathBuf]) -> Vec<PathBuf> {
+    if given.is_some() { asked } else { parents.to_vec() }
 }
 
 fn short_id(id: Option<String>) -> Result<Option<String>, Excess> {

@@ -187,9 +187,11 @@ fn explain(error: genai::Error, base: &Url) -> anyhow::Error {
 }
 
 fn complaint(body: &Value) -> Option<&str> {
-    let places =
+    let pointers =
         ["/error/message", "/error", "/choices/0/message/refusal", "/promptFeedback/blockReason"];
-    places.iter().find_map(|place| body.pointer(place)?.as_str().filter(|why| !why.is_empty()))
+    pointers
+        .iter()
+        .find_map(|pointer| body.pointer(pointer)?.as_str().filter(|why| !why.is_empty()))
 }
 
 fn read(response: ChatResponse, sent_bytes: usize) -> Reply {

@@ -2,6 +2,7 @@
 
 mod parent;
 
+use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
@@ -29,7 +30,7 @@ pub struct RunContext {
     /// Gives the script this process's stdin in place of its `input`.
     pub inherit_stdin: bool,
     /// Once it is set, it is the `error` of the task if that is cancelled.
-    pub(crate) cancel_reason: Option<Arc<OnceLock<String>>>,
+    pub(crate) cancel_reason: Option<Arc<OnceLock<CancelReason>>>,
     /// `None` if the task comes from the owner, who may grant anything.
     pub(crate) origin: Option<Origin>,
     /// The ledger of the model subagent that the task is, or works for.
@@ -38,6 +39,23 @@ pub struct RunContext {
     pub(crate) placement: Option<Placement>,
     pub(crate) logs: Logs,
     pub(crate) recorder: Option<Arc<dyn Recorder>>,
+}
+
+/// Why a batch has cancelled its own tasks.
+#[derive(Clone, PartialEq, Eq)]
+pub enum CancelReason {
+    Deadline,
+    /// With `--fail-fast`, the task of this name was not healthy.
+    ProblemIn(String),
+}
+
+impl fmt::Display for CancelReason {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Deadline => write!(out, "the batch's deadline passed"),
+            Self::ProblemIn(task) => write!(out, "cut off after a problem in {task}"),
+        }
+    }
 }
 
 /// What becomes of a task's log.

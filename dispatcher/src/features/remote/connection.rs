@@ -86,16 +86,16 @@ impl Connection {
         cancel: &CancellationToken,
     ) -> Result<Draft, Failure> {
         let id = task.id.clone();
-        let (sent, secrets) = (Arc::clone(&self.sent), Arc::clone(&self.secrets));
-        let gathering = blocking::run(move || {
+        let sent = Arc::clone(&self.sent);
+        let secrets = Arc::clone(&self.secrets);
+        let gathering = blocking::look_up(task.limits, cancel, move || {
             let has_been_sent = |script: &_| lock(&sent).scripts.contains(script);
             Portable::gather(task, manifest_directory.as_deref(), &secrets, has_been_sent)
         });
-        let portable = cancel.run_until_cancelled(gathering).await;
-        let portable = portable.ok_or_else(Failure::cancelled_before_start)?;
+        let portable = gathering.await?.map_err(Failure::not_started)?;
 
         let (report_end, mut ended) = oneshot::channel();
-        let number = self.send(portable.map_err(Failure::not_started)?, report_end)?;
+        let number = self.send(portable, report_end)?;
         let stop = StopOnDrop { connection: self, number };
         let ending = match cancel.run_until_cancelled(&mut ended).await {
             Some(ending) => ending,

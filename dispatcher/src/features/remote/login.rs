@@ -55,7 +55,7 @@ async fn greeting(stdout: &mut BufReader<Receiver>) -> Option<String> {
     let mut lines = stdout.take(MAX_BANNER_BYTES).split(b'\n');
     loop {
         if let Some(version) = lines.next_segment().await.ok()??.strip_prefix(GREETING.as_bytes()) {
-            return Some(text::one_line(&String::from_utf8_lossy(version), 20));
+            return Some(text::one_line(&String::from_utf8_lossy(version), 40));
         }
     }
 }

@@ -15,7 +15,8 @@ use crate::core::outcome::Outcome;
 
 /// The far side's first line, before its version. A login shell may have printed anything earlier.
 pub const GREETING: &str = "dispatcher-remote ";
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Raise the number whenever a message changes, so that two builds of one version tell each other apart.
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (protocol 2)");
 
 /// A connection can die without closing, so each side speaks this often.
 pub const PULSE_INTERVAL: Duration = Duration::from_secs(5);

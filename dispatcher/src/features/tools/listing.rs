@@ -18,7 +18,8 @@ pub async fn call(calls: &ToolCalls, params::Tools { query }: params::Tools) -> 
     }
     let entries = tools.iter().map(|tool| entry(tool, query.is_some()));
     let errors = errors.into_iter().map(|(server, error)| {
-        let (name, error) = (format!("{server}.*"), error.shortened().message);
+        let name = format!("{server}.*");
+        let error = error.shortened().message;
         json!({ "name": name, "description": "", "params": null, "error": error })
     });
     Ok(Json::of(&entries.chain(errors).collect::<Vec<_>>()))

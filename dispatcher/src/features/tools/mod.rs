@@ -163,7 +163,10 @@ impl CallHandler for ToolCalls {
         let granted = self.check_granted(&method);
         let answering = async move {
             self.evidence.count_call(&method);
-            let answer = async { self.call(&method, granted.map(|()| params)?).await }.await;
+            let answer = match granted {
+                Ok(()) => self.call(&method, params).await,
+                Err(refusal) => Err(refusal),
+            };
             answer.inspect_err(|_| self.evidence.count_failure(&method))
         };
         AcceptedCall { answer: answering.boxed(), is_counted: true }

@@ -163,7 +163,8 @@ struct ScriptNotFound {
 
 impl fmt::Display for ScriptNotFound {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (named, cwd) = (self.named.display(), self.cwd.display());
+        let named = self.named.display();
+        let cwd = self.cwd.display();
         write!(out, "the script {named} was not found in {cwd} or on PATH")
     }
 }

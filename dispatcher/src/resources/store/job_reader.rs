@@ -80,7 +80,8 @@ impl State {
     /// Asks a job to cancel the tasks with the id `task`. With none, it stops the whole job and waits
     /// for it to end. A job that has ended is left as it is.
     pub async fn stop(&self, name: &str, task: Option<&str>) -> Result<()> {
-        let (job, id) = (name.to_owned(), task.map(str::to_owned));
+        let job = name.to_owned();
+        let id = task.map(str::to_owned);
         let asking = self.call(move |records| {
             let key = records.find(Kind::Job, &job)?;
             let requests = match &id {

@@ -105,7 +105,8 @@ impl JobRecord {
         exit_code: u8,
         error: Option<String>,
     ) -> Result<()> {
-        let (key, name) = (self.key, self.name.clone());
+        let key = self.key;
+        let name = self.name.clone();
         let ending = if was_cancelled { "cancelled" } else { "done" };
         let writing = self.state.write(move |records| {
             let statement = "UPDATE job SET ending = ?, exit_code = ?, error = ? WHERE record = ?";

@@ -77,7 +77,8 @@ impl ResumeRecord {
 
     /// Records that a task has started or, with its outcome, that it has ended.
     pub async fn update(&self, digest: Digest, id: &str, outcome: Option<Outcome>) -> Result<()> {
-        let (key, id) = (self.key, id.to_owned());
+        let key = self.key;
+        let id = id.to_owned();
         let updating = self.state.call(move |records| {
             let line = outcome.as_ref().map(serde_json::to_string).transpose()?;
             let mut insert = records.sql.prepare_cached(
@@ -91,7 +92,9 @@ impl ResumeRecord {
 
     /// Forgets the unfinished starts of earlier versions of a task, which now runs as `digest`.
     pub async fn forget_earlier_starts(&self, digest: Digest, id: &str) -> Result<()> {
-        let (key, id, opened_at) = (self.key, id.to_owned(), self.opened_at);
+        let key = self.key;
+        let id = id.to_owned();
+        let opened_at = self.opened_at;
         let deleting = self.state.call(move |records| {
             let statement = "DELETE FROM resume_task
                 WHERE record = ? AND id = ? AND outcome IS NULL AND digest != ? AND changed_at <= ?";
