@@ -12,7 +12,7 @@ pytest.register_assert_rewrite("machines.sshd")
 
 @pytest.fixture(scope="session")
 def binary():
-    path = Path(os.environ.get("DISPATCHER_BINARY", REPOSITORY / "target/release/dispatcher"))
+    path = Path(os.environ.get("DISPATCHER_BINARY", REPOSITORY / "target/debug/dispatcher"))
     assert path.is_file(), f"{path} is missing: tests/run builds it"
     return path.resolve()
 
