@@ -63,6 +63,7 @@ pub use crate::engine::dispatcher::Dispatcher;
 pub use crate::features::context::{Rejection, RunContext};
 pub use crate::features::mcp_servers::McpConfig;
 pub use crate::front::{doctor, mcp, report, serve};
+pub use crate::resources::pause::with_tasks_paused;
 
 /// Running tasks on other machines, through the user's own `ssh`.
 pub mod remote {

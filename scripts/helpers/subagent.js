@@ -12,12 +12,16 @@ const PIECE = 4000;
 // Beyond this the dispatcher would wait for its replies to be read, while we waited to write.
 const MOST_BYTES_AHEAD = 2 << 20;
 
+// With no input, stdin is /dev/null, and replies come on a descriptor of their own.
+const hasNoInput = "SUBAGENT_NO_INPUT" in process.env;
+const REPLIES_FD = 8;
+
 const hasTools = process.env.SUBAGENT_TOOLS === "1";
 const waiting = new Map();
 const heldBack = [];
 let bytesAhead = 0;
 let lastId = process.pid * 2 ** 30; // No other process of the task has these.
-let inputLine;
+let inputLine = hasNoInput ? "{}" : undefined;
 let replies;
 
 /** A call failed. `code` says how: denied, not_found, invalid_params and so on. */
@@ -41,13 +45,17 @@ function readInputLine(fd) {
 }
 
 /** Moves the replies off stdin, where a child process could read them. */
-function takeReplies() {
-  process.env.SUBAGENT_TOOLS = "taken";
+function moveOffStdin() {
   inputLine = readInputLine(0);
   const fd = fs.openSync("/proc/self/fd/0", "r");
   fs.closeSync(0);
   fs.openSync("/dev/null", "r");
+  return fd;
+}
 
+function takeReplies() {
+  process.env.SUBAGENT_TOOLS = "taken";
+  const fd = hasNoInput ? REPLIES_FD : moveOffStdin();
   let unfinished = "";
   replies = new (require("net").Socket)({ fd, writable: false }).setEncoding("utf8").unref();
   replies.on("data", (text) => {

@@ -11,6 +11,7 @@ import _thread
 import json
 import os
 import select
+import stat
 import sys
 
 TYPE_CHECKING = False  # Importing typing would cost each task several milliseconds.
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 __all__ = ["ToolError", "call", "call_many", "input", "progress", "result", "tools"]
 
 _KEY = os.environ.get("SUBAGENT_RPC")
+# With no input, stdin is /dev/null, and replies come on a descriptor of their own.
+_HAS_NO_INPUT = "SUBAGENT_NO_INPUT" in os.environ
+_REPLIES_FD = 8
 _PIECE = 4000
 # Beyond these the dispatcher would wait for its replies to be read, while we waited to write.
 _MOST_CALLS_AHEAD, _MOST_BYTES_AHEAD = 1000, 2 << 20
@@ -53,8 +57,15 @@ class _Channel:
         self.sleepers: dict[int, _thread.LockType] = {}
         self.replies = None
         self.input_line = None
-        if os.environ.get("SUBAGENT_TOOLS") == "1":
-            os.environ["SUBAGENT_TOOLS"] = "taken"
+        if os.environ.get("SUBAGENT_TOOLS") != "1":
+            return
+        os.environ["SUBAGENT_TOOLS"] = "taken"
+        if _HAS_NO_INPUT:
+            # A parent that never imported this module may have closed the descriptor.
+            if stat.S_ISFIFO(_mode_of(_REPLIES_FD)):
+                self.replies = os.fdopen(os.dup(_REPLIES_FD), "rb")
+                os.close(_REPLIES_FD)
+        else:
             self.replies = os.fdopen(os.dup(0), "rb")
             # The input is there before the script starts, unless the script has read it already.
             if select.select([0], [], [], 0)[0]:
@@ -127,6 +138,13 @@ class _Channel:
             number = next(iter(self.sleepers), None)
         if number in self.sleepers:
             self.sleepers.pop(number).release()
+
+
+def _mode_of(descriptor: int) -> int:
+    try:
+        return os.fstat(descriptor).st_mode
+    except OSError:
+        return 0
 
 
 def _nameless_file() -> int:
@@ -207,6 +225,8 @@ def __getattr__(name: str) -> Any:
     if name != "input":
         usage = "input, call(tool, **params), call_many, tools, progress and result"
         raise AttributeError(f"subagent has no {name!r}; it has {usage}")
+    if _HAS_NO_INPUT:
+        return globals().setdefault(name, {})
     line = _channel.input_line if _channel.replies else sys.stdin.readline()
     if not line:
         raise RuntimeError("the input has been read from stdin already; use only subagent.input")

@@ -7,8 +7,14 @@
 
 # Calls must get past a command substitution, and replies must not reach a child's stdin.
 if [ -z "${_subagent_input+set}" ]; then
-    IFS= read -r _subagent_input || :
-    exec 8<&0 9>&1 </dev/null
+    if [ -n "${SUBAGENT_NO_INPUT-}" ]; then
+        # Stdin is /dev/null, and any replies come on descriptor 8 already.
+        _subagent_input='{}'
+        exec 9>&1
+    else
+        IFS= read -r _subagent_input || :
+        exec 8<&0 9>&1 </dev/null
+    fi
     _subagent_tools=${SUBAGENT_TOOLS-}
     [ -z "$_subagent_tools" ] || export SUBAGENT_TOOLS=taken
 fi

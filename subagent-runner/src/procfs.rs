@@ -25,7 +25,11 @@ pub fn read_proc(path: &str) -> Option<Vec<u8>> {
 
 /// The number after `key` in a file of `Key: value` lines, such as `status`.
 pub fn proc_value(path: &str, key: &str) -> Option<u64> {
-    let content = read_proc(path)?;
+    value_in(&read_proc(path)?, key)
+}
+
+/// As [`proc_value`], in a file that has been read.
+pub fn value_in(content: &[u8], key: &str) -> Option<u64> {
     let value =
         content.split(|&byte| byte == b'\n').find_map(|l| l.strip_prefix(key.as_bytes()))?;
     str::from_utf8(value).ok()?.split_ascii_whitespace().next()?.parse().ok()

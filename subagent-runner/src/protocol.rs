@@ -8,10 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::sandbox::{Network, PathRules, Variant};
 pub use crate::sys::process::Exit;
+use crate::tree::Headcount;
 use crate::watch::Findings;
 
 /// The `argv[0]` that tells the binary to be a runner.
 pub const RUNNER_NAME: &str = "subagent-runner";
+
+/// The descriptor on which a task gets the replies to its calls, if it does not get them on stdin.
+pub const REPLIES_FD: i32 = 8;
 
 /// The first message on a runner's socket.
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,14 +30,16 @@ pub struct Setup {
 /// From the dispatcher to a runner.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Command {
-    /// Starts a task. The message carries stdin, stdout, stderr and, for a sandboxed task, its
-    /// Landlock ruleset.
+    /// Starts a task. The message carries stdin, stdout, stderr, any pipe for [`REPLIES_FD`] and,
+    /// for a sandboxed task, its Landlock ruleset.
     Launch(Box<Launch>),
     /// Announces a task that needs this filter, so that the runner can install the filter while the
     /// dispatcher builds the ruleset.
     Expect(Variant),
     /// Stops the task. It is ignored if the task has ended in the meantime.
     Stop(Stop),
+    /// Names a child of the dispatcher that works for the task, and counts toward its limits.
+    AddHelper(i32),
     /// Answers [`Report::Exited`]: whatever is still running may be killed now.
     Release,
 }
@@ -51,8 +57,8 @@ pub struct Launch {
     pub cwd: CString,
     /// What the process tree may use.
     pub limits: Limits,
-    /// Canonical paths that the task may write, besides its `TMPDIR`.
-    pub writable: Vec<OsString>,
+    /// Whether it gets a pipe at [`REPLIES_FD`].
+    pub has_replies_fd: bool,
     /// The sandbox, or `None` to run without one.
     pub sandbox: Option<Confinement>,
     /// Set for Python that may run in a fork of a warm interpreter.
@@ -97,14 +103,16 @@ pub struct Limits {
     pub timeout: Duration,
     /// From SIGTERM to SIGKILL.
     pub grace: Duration,
-    /// Resident bytes, shared pages counted once.
+    /// Bytes of memory held: shared pages count once, and the page cache does not count.
     pub memory: u64,
     /// User and system time, exited children included.
     pub cpu_time: Option<Duration>,
-    /// Live processes, without threads.
+    /// Live processes. It also decides [`Self::max_threads`].
     pub processes: u32,
     /// Bytes in any one file written.
-    pub max_file: u64,
+    pub max_file: Option<u64>,
+    /// Bytes in the task's `TMPDIR`.
+    pub max_disk: u64,
 }
 
 impl Limits {
@@ -117,26 +125,36 @@ impl Limits {
             memory: u64::MAX,
             cpu_time: None,
             processes: u32::MAX,
-            max_file: u64::MAX,
+            max_file: None,
+            max_disk: u64::MAX,
         }
+    }
+
+    /// The most threads in all processes together. Runtimes such as the JVM start one or more for
+    /// each core, so even a task with one process may have many.
+    pub fn max_threads(&self) -> u64 {
+        const PER_PROCESS: u64 = 16;
+        const AT_LEAST: u64 = 512;
+        (u64::from(self.processes) * PER_PROCESS).max(AT_LEAST)
+    }
+
+    pub(crate) fn max_headcount(&self) -> Headcount {
+        const MAX_ZOMBIES: u64 = 4096;
+        let processes = u64::from(self.processes);
+        Headcount { processes, threads: self.max_threads(), unreaped: processes + MAX_ZOMBIES }
     }
 
     /// Whether there is anything to measure the process tree against.
     pub(crate) fn need_metering(&self) -> bool {
-        self.memory < u64::MAX || self.cpu_time.is_some() || self.processes < u32::MAX
+        self.memory.min(self.max_disk) < u64::MAX
+            || self.cpu_time.is_some()
+            || self.processes < u32::MAX
     }
 
     /// The `RLIMIT_FSIZE` that enforces `max_file`. It is one byte more, so that a file of exactly
     /// this size shows that the limit was hit.
-    pub(crate) fn file_size_limit(&self) -> u64 {
-        self.max_file.saturating_add(1)
-    }
-
-    /// Whether a task could have written `max_file` bytes in this time. Most tasks are too short
-    /// for that, which saves a search for oversized files.
-    pub(crate) fn could_fill_a_file(&self, elapsed: Duration) -> bool {
-        const BYTES_PER_SECOND: f64 = 10e9;
-        elapsed.as_secs_f64() * BYTES_PER_SECOND >= self.max_file as f64
+    pub(crate) fn file_size_limit(&self) -> Option<u64> {
+        self.max_file.map(|bytes| bytes.saturating_add(1))
     }
 }
 
@@ -144,16 +162,18 @@ impl Limits {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Limit {
-    /// Resident memory.
+    /// Memory.
     Memory,
     /// CPU time.
     CpuTime,
-    /// Live processes.
+    /// Live processes, or their threads.
     Processes,
     /// Bytes on stdout and stderr together.
     MaxOutput,
     /// Bytes in one file.
     MaxFile,
+    /// Bytes in the `TMPDIR`.
+    MaxDisk,
     /// Bytes in the result.
     MaxResult,
     /// Tool calls.

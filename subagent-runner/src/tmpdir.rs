@@ -11,6 +11,7 @@ use std::time::SystemTime;
 
 use nix::fcntl::{AtFlags, OFlag, openat, renameat};
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat, fstatat};
+use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 use nix::unistd::{UnlinkatFlags, geteuid, unlinkat};
 
 /// The name of the `TMPDIR` inside a slot's directory.
@@ -21,25 +22,50 @@ pub const NAME: &str = "tmp";
 pub(crate) struct TmpDir {
     path: PathBuf,
     dir: File,
+    is_in_memory: bool,
     pristine: fs::Metadata,
     /// The extended attributes that it was made with, such as an SELinux label.
     pristine_attributes: Vec<(Vec<u8>, Vec<u8>)>,
+}
+
+/// What a task has left in its `TMPDIR`.
+#[derive(Default)]
+pub(crate) struct Leftovers {
+    /// The length of the longest file.
+    pub longest: u64,
+    /// The space that all files took up.
+    pub bytes: u64,
+}
+
+/// The space that a file with this `st_blocks` takes up. The holes in a sparse file take none.
+pub(crate) fn allocated_bytes(blocks: u64) -> u64 {
+    blocks * 512
 }
 
 impl TmpDir {
     pub fn open(slot: &Path) -> io::Result<Self> {
         let path = slot.join(NAME);
         let dir = open_directory(&path)?;
-        Ok(Self { pristine: dir.metadata()?, pristine_attributes: attributes_of(&dir), path, dir })
+        Ok(Self {
+            is_in_memory: fstatfs(&dir)?.filesystem_type() == TMPFS_MAGIC,
+            pristine: dir.metadata()?,
+            pristine_attributes: attributes_of(&dir),
+            path,
+            dir,
+        })
+    }
+
+    pub fn is_in_memory(&self) -> bool {
+        self.is_in_memory
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Makes the directory as it was when new. Returns the size of the largest file it held, and
-    /// whether a later task would be unable to tell that it has been used.
-    pub fn reset(&mut self) -> io::Result<(u64, bool)> {
+    /// Makes the directory as it was when new. Returns what it held, and whether a later task would
+    /// be unable to tell that it has been used.
+    pub fn reset(&mut self) -> io::Result<(Leftovers, bool)> {
         let identity = |of: &fs::Metadata| (of.dev(), of.ino(), of.uid(), of.gid(), of.size());
         let times = |of: &fs::Metadata| (of.modified().ok(), of.ctime(), of.ctime_nsec());
         let now = fs::symlink_metadata(&self.path)?;
@@ -49,16 +75,19 @@ impl TmpDir {
             // Timestamps can be as coarse as a scheduler tick, which is longer than a task.
             && names_in(self.dir.as_fd())?.is_empty();
         if untouched {
-            return Ok((0, attributes_of(&self.dir) == self.pristine_attributes));
+            return Ok((
+                Leftovers::default(),
+                attributes_of(&self.dir) == self.pristine_attributes,
+            ));
         }
         self.dir.set_permissions(fs::Permissions::from_mode(0o700))?;
-        let largest = empty(self.dir.as_fd())?;
+        let leftovers = empty(self.dir.as_fd())?;
         let now = SystemTime::now();
         self.dir.set_times(FileTimes::new().set_accessed(now).set_modified(now))?;
         let before = std::mem::replace(&mut self.pristine, fs::symlink_metadata(&self.path)?);
         let is_as_new = identity(&before) == identity(&self.pristine)
             && attributes_of(&self.dir) == self.pristine_attributes;
-        Ok((largest, is_as_new))
+        Ok((leftovers, is_as_new))
     }
 }
 
@@ -109,12 +138,12 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     })
 }
 
-/// Empties `top`, and returns the size of the largest file in it.
+/// Empties `top`, and returns what was in it.
 ///
 /// Each directory is moved up into `top` before it is entered. A deep tree therefore needs neither
 /// recursion nor many descriptors. A mount point cannot be moved, so it is never entered.
-fn empty(top: BorrowedFd<'_>) -> io::Result<u64> {
-    let mut largest = 0;
+fn empty(top: BorrowedFd<'_>) -> io::Result<Leftovers> {
+    let mut leftovers = Leftovers::default();
     let mut moved: Vec<CString> = Vec::new();
     let mut fresh_name = RandomState::new().hash_one(()) >> 1;
     let mut clear = |dir: BorrowedFd<'_>, moved: &mut Vec<CString>| -> io::Result<()> {
@@ -127,7 +156,11 @@ fn empty(top: BorrowedFd<'_>) -> io::Result<u64> {
                 renameat(dir, &*name, top, &*new_name)?;
                 moved.push(new_name);
             } else {
-                largest = largest.max(stat.st_size as u64);
+                leftovers.longest = leftovers.longest.max(stat.st_size as u64);
+                // A file with several names counts when the last of them goes.
+                if stat.st_nlink == 1 {
+                    leftovers.bytes += allocated_bytes(stat.st_blocks as u64);
+                }
                 unlinkat(dir, &*name, UnlinkatFlags::NoRemoveDir)?;
             }
         }
@@ -139,7 +172,7 @@ fn empty(top: BorrowedFd<'_>) -> io::Result<u64> {
         clear(openat(top, &*name, flags, Mode::empty())?.as_fd(), &mut moved)?;
         unlinkat(top, &*name, UnlinkatFlags::RemoveDir)?;
     }
-    Ok(largest)
+    Ok(leftovers)
 }
 
 fn names_in(dir: BorrowedFd<'_>) -> io::Result<Vec<CString>> {

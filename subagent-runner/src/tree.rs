@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs;
+use std::ops::Add;
 use std::sync::{Arc, Mutex};
 
 use nix::sys::signal::{Signal, kill, killpg};
@@ -115,12 +116,65 @@ impl TaskTree {
 
     /// Sends SIGTERM to every process of the task, and wakes those that are stopped.
     pub fn terminate(&self) {
+        self.signal(&[Signal::SIGTERM, Signal::SIGCONT]);
+    }
+
+    /// Sends these signals, in order, to every process of the task.
+    pub fn signal(&self, signals: &[Signal]) {
         let groups: BTreeSet<Pid> = self.processes().iter().map(|process| process.group).collect();
         for group in groups {
-            signal_group(group, Signal::SIGTERM);
-            signal_group(group, Signal::SIGCONT);
+            for &signal in signals {
+                signal_group(group, signal);
+            }
         }
     }
+}
+
+/// How many processes and threads a task has, or may have.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Headcount {
+    /// Those that are alive.
+    pub processes: u64,
+    pub threads: u64,
+    /// Processes that are alive or are zombies. A zombie still holds one of the machine's pids.
+    pub unreaped: u64,
+}
+
+impl Headcount {
+    pub const PROCESS: Self = Self { processes: 1, threads: 1, unreaped: 1 };
+    pub const THREAD: Self = Self { processes: 0, threads: 1, unreaped: 0 };
+
+    pub fn of(processes: &[Process]) -> Self {
+        let live = || processes.iter().filter(|process| process.live_thread.is_some());
+        Self {
+            processes: live().count() as u64,
+            threads: live().map(|process| u64::from(process.threads)).sum(),
+            unreaped: processes.len() as u64,
+        }
+    }
+
+    pub fn exceeds(self, max: Self) -> bool {
+        self.processes > max.processes || self.threads > max.threads || self.unreaped > max.unreaped
+    }
+}
+
+impl Add for Headcount {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            processes: self.processes + other.processes,
+            threads: self.threads + other.threads,
+            unreaped: self.unreaped + other.unreaped,
+        }
+    }
+}
+
+/// Whether a thread is running, or is in a wait that no signal ends. Otherwise it is not in the
+/// middle of a fork.
+pub(crate) fn is_busy(thread: Pid) -> bool {
+    let stat = read_proc(&format!("/proc/{thread}/stat"));
+    matches!(stat.and_then(|stat| stat_field(&stat, 3)), Some('R' | 'D'))
 }
 
 /// A snapshot of one process, from its `stat` file.

@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 const HEADER: usize = size_of::<u32>();
-const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(4));
+const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(5));
 
 /// A message on its way out.
 pub struct Outgoing<'fd> {

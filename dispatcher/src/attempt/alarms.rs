@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
+use crate::resources::pause::Deadline;
 
 #[derive(Clone, Copy)]
 pub enum Alarm {
@@ -12,16 +12,18 @@ pub enum Alarm {
     Idle,
     /// Leftover processes have had their time to close the pipes.
     EndDrain,
+    /// Continue the runner, in case it has been stopped.
+    WakeRunner,
     /// The runner should have reported by now.
     GiveUp,
 }
 
 #[derive(Default)]
-pub struct Alarms([Option<(Instant, Alarm)>; 4]);
+pub struct Alarms([Option<(Deadline, Alarm)>; 5]);
 
 impl Alarms {
     pub fn set(&mut self, alarm: Alarm, after: Duration) {
-        self.0[alarm as usize] = Some((Instant::now() + after, alarm));
+        self.0[alarm as usize] = Some((Deadline::after(after), alarm));
     }
 
     /// Returns whether it was set.
@@ -29,8 +31,8 @@ impl Alarms {
         self.0[alarm as usize].take().is_some()
     }
 
-    pub fn next(&self) -> (Instant, Alarm) {
+    pub fn next(&self) -> (Deadline, Alarm) {
         let first = self.0.iter().flatten().copied().min_by_key(|(at, _)| *at);
-        first.unwrap_or_else(|| (Instant::now(), Alarm::GiveUp))
+        first.unwrap_or_else(|| (Deadline::after(Duration::ZERO), Alarm::GiveUp))
     }
 }

@@ -7,8 +7,9 @@ mod drain;
 mod pipe;
 mod stdin;
 
+use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::pin::pin;
 use std::time::Duration;
 
@@ -21,6 +22,7 @@ use pipe::Pipe;
 pub use stdin::Input;
 use stdin::Stdin;
 use subagent_runner::protocol::{Command, Launch, Report, Stop};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
@@ -37,6 +39,8 @@ const UNWATCHED_TIME: Duration = Duration::from_millis(3);
 const DRAIN_TIME: Duration = Duration::from_millis(200);
 /// How long past its own deadlines a runner may stay silent before it is given up.
 const RUNNER_TIMEOUT: Duration = Duration::from_secs(10);
+/// A runner that somebody has stopped enforces no limit, so it is continued this often.
+const WAKE_INTERVAL: Duration = Duration::from_secs(1);
 /// The longest call of a task that gets no replies, and so can only report progress.
 const MAX_PROGRESS_BYTES: usize = 16 << 10;
 
@@ -59,12 +63,13 @@ impl Attempt {
     pub async fn launch(
         slot: &mut Slot,
         plan: &Plan,
-        launch: Launch,
+        mut launch: Launch,
         input: &Input,
     ) -> Result<Self, LaunchError> {
-        let gets_replies = matches!(input, Input::LineAndReplies(_));
+        let gets_replies = matches!(input, Input::LineAndReplies(_) | Input::OnlyReplies);
+        launch.has_replies_fd = matches!(input, Input::OnlyReplies);
         let make_pipes = || {
-            let (its_stdin, stdin) = io::pipe()?;
+            let (its_input, stdin) = io::pipe()?;
             let (mut stdout, its_stdout) = Pipe::new(&plan.mask)?;
             let (stderr, its_stderr) = Pipe::new(&plan.mask)?;
             if gets_replies {
@@ -72,20 +77,30 @@ impl Attempt {
             }
             let max_call_bytes = if gets_replies { MAX_MESSAGE_BYTES } else { MAX_PROGRESS_BYTES };
             let attempt = Self { stdin: Stdin::new(stdin, input)?, stdout, stderr, max_call_bytes };
-            Ok((attempt, its_stdin, its_stdout, its_stderr))
+            let null = || File::open("/dev/null").map(OwnedFd::from);
+            let (its_stdin, its_replies) = match input {
+                Input::Nothing => (null()?, None),
+                Input::OnlyReplies => (null()?, Some(its_input.into())),
+                _ => (its_input.into(), None),
+            };
+            let mut its_ends = vec![its_stdin, its_stdout.into(), its_stderr.into()];
+            its_ends.extend(its_replies);
+            Ok((attempt, its_ends))
         };
-        let (attempt, stdin, stdout, stderr) = make_pipes().map_err(LaunchError::Pipes)?;
-        let launching = slot.launch(launch, [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()]);
-        launching.await.map_err(LaunchError::RunnerIsDead)?;
+        let (attempt, its_ends) = make_pipes().map_err(LaunchError::Pipes)?;
+        let its_ends: Vec<_> = its_ends.iter().map(AsFd::as_fd).collect();
+        slot.launch(launch, &its_ends).await.map_err(LaunchError::RunnerIsDead)?;
         Ok(attempt)
     }
 
     /// Follows the task to its end, and stops it if `cancel` fires. Calls in flight end with it.
+    /// `helper` gives the pid of each process that `handler` starts to work for the task.
     pub async fn watch(
         self,
         slot: &mut Slot,
         plan: &Plan,
         handler: &dyn CallHandler,
+        helper: watch::Receiver<u32>,
         cancel: &CancellationToken,
     ) -> Observation {
         let limits = plan.task.limits;
@@ -101,6 +116,7 @@ impl Attempt {
             },
             stderr_scanner: StderrScanner::default(),
             alarms: Alarms::default(),
+            helper,
             is_over_limit: false,
         };
         let end = watcher.until_end(slot, cancel).await;
@@ -116,6 +132,7 @@ struct Watcher<'a> {
     sorter: Sorter<'a>,
     stderr_scanner: StderrScanner,
     alarms: Alarms,
+    helper: watch::Receiver<u32>,
     is_over_limit: bool,
 }
 
@@ -147,11 +164,13 @@ impl Watcher<'_> {
         let Limits { timeout, grace, .. } = self.limits;
         self.alarms.set(Alarm::WatchPipes, UNWATCHED_TIME);
         self.alarms.set(Alarm::GiveUp, timeout + grace + RUNNER_TIMEOUT);
+        self.alarms.set(Alarm::WakeRunner, timeout.min(WAKE_INTERVAL));
         self.restart_idle_clock();
         let mut cancelled = pin!(cancel.cancelled().fuse());
         let mut timer = pin!(sleep_until(started));
         loop {
-            let (due, alarm) = self.alarms.next();
+            let (deadline, alarm) = self.alarms.next();
+            let due = deadline.due();
             if timer.deadline() != due {
                 timer.as_mut().reset(due);
             }
@@ -176,11 +195,14 @@ impl Watcher<'_> {
                     self.on_activity(slot);
                 }
                 () = self.stdin.write_some() => {}
+                Ok(()) = self.helper.changed() => {
+                    slot.tell(&Command::AddHelper(*self.helper.borrow() as i32));
+                }
                 () = &mut cancelled => {
                     slot.tell(&Command::Stop(Stop::Cancelled));
                     self.alarms.set(Alarm::GiveUp, grace + RUNNER_TIMEOUT);
                 }
-                () = &mut timer => if !self.on_alarm(alarm, slot) {
+                () = &mut timer => if deadline.has_passed() && !self.on_alarm(alarm, slot) {
                     return End::Lost(started.elapsed());
                 },
             }
@@ -223,7 +245,7 @@ impl Watcher<'_> {
         }
     }
 
-    /// Returns whether to go on. When this process has been suspended, every alarm is due at once,
+    /// Returns whether to go on. After SIGSTOP, which cannot be caught, every alarm is due at once,
     /// and only what waits unread shows whether the other side was silent.
     fn on_alarm(&mut self, alarm: Alarm, slot: &Slot) -> bool {
         self.alarms.clear(alarm);
@@ -232,6 +254,10 @@ impl Watcher<'_> {
             Alarm::Idle if self.is_active() => self.restart_idle_clock(),
             Alarm::Idle => slot.tell(&Command::Stop(Stop::Stalled)),
             Alarm::EndDrain => self.end_drain(slot),
+            Alarm::WakeRunner => {
+                slot.wake();
+                self.alarms.set(alarm, WAKE_INTERVAL);
+            }
             Alarm::GiveUp if slot.has_spoken() => self.alarms.set(alarm, RUNNER_TIMEOUT),
             Alarm::GiveUp => return false,
         }

@@ -20,6 +20,10 @@ pub enum Input {
     Line(Json),
     /// One line, and then the replies to its calls.
     LineAndReplies(Json),
+    /// `/dev/null`.
+    Nothing,
+    /// `/dev/null`, and the replies to its calls come on another descriptor.
+    OnlyReplies,
     /// The dispatcher's own stdin.
     Inherited,
 }
@@ -29,6 +33,8 @@ pub struct Stdin {
     sender: Option<Sender>,
     unsent: VecDeque<u8>,
     stays_open: bool,
+    /// Whether the pipe is another descriptor than stdin.
+    is_aside: bool,
     failure: Option<mpsc::Receiver<io::Error>>,
 }
 
@@ -38,6 +44,11 @@ impl Stdin {
         let (json, stays_open) = match input {
             Input::Line(json) => (json, false),
             Input::LineAndReplies(json) => (json, true),
+            Input::Nothing => return Ok(Self::default()),
+            Input::OnlyReplies => {
+                let sender = Some(Sender::from_owned_fd(pipe.into())?);
+                return Ok(Self { sender, stays_open: true, is_aside: true, ..Self::default() });
+            }
             Input::Inherited => {
                 return Ok(Self { failure: Some(pass_own(pipe)?), ..Self::default() });
             }
@@ -47,7 +58,7 @@ impl Stdin {
         pipe.write_all(start)?;
         let has_more = stays_open || !rest.is_empty();
         let sender = if has_more { Some(Sender::from_owned_fd(pipe.into())?) } else { None };
-        Ok(Self { sender, unsent: rest.to_vec().into(), stays_open, failure: None })
+        Ok(Self { sender, unsent: rest.to_vec().into(), stays_open, ..Self::default() })
     }
 
     pub fn push(&mut self, line: &str) {
@@ -62,7 +73,7 @@ impl Stdin {
 
     /// Whether the script has read all that it was sent, and could wait for more.
     pub fn is_drained(&self) -> bool {
-        self.sender.as_ref().is_some_and(|pipe| unread_bytes(pipe) == Some(0))
+        !self.is_aside && self.sender.as_ref().is_some_and(|pipe| unread_bytes(pipe) == Some(0))
     }
 
     /// Writes some of what is unsent, and never returns while there is none. It is safe to cancel.

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
@@ -25,6 +26,8 @@ pub struct BatchTask {
     pub(crate) label: Option<String>,
     /// The directory of the manifest that it comes from.
     pub(crate) manifest_directory: Option<PathBuf>,
+    /// The files with other tasks' secrets, which must be hidden before it starts.
+    pub(crate) withheld: Arc<[PathBuf]>,
 }
 
 impl From<Task> for BatchTask {
@@ -44,6 +47,7 @@ impl BatchTask {
         dispatcher: &Dispatcher,
         also: &CancellationToken,
     ) -> Outcome {
+        dispatcher.withhold(&self.withheld);
         let either = self.context.cancel.child_token();
         self.context.cancel = either.clone();
         let forwarding = async {

@@ -87,8 +87,10 @@ impl Session {
         // What a task with only these flags would have is the most that any task can have.
         let code = Some(String::new());
         let language = Some(Language::Sh);
-        let plan =
-            dispatcher.plan(Task { code, language, script: None, goal: None, ..flags }).await?;
+        let widest = Task { code, language, script: None, goal: None, ..flags };
+        let plan = dispatcher.plan_for_server(widest).await?;
+        // A served task does not get the server's secrets.
+        dispatcher.withhold(&defaults.secret_files().into());
 
         let (scope, agent) = match client {
             Client::Program(agent) => (Scope::Directory(std::env::current_dir()?), Some(agent)),

@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use futures_util::stream::{Stream, StreamExt};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -32,33 +33,53 @@ pub struct Heading {
 
 impl Shard {
     /// This share of a batch: every Nth task, from the Ith.
-    pub fn take(self, items: Vec<Item>) -> Result<(Heading, Vec<Item>)> {
-        let total = items.len();
-        let batch = digest_of(&items)?;
-        let share: Vec<Item> =
-            items.into_iter().skip(self.index as usize - 1).step_by(self.count as usize).collect();
-        Ok((Heading { shard: self, tasks: share.len(), total, batch }, share))
+    pub async fn take(
+        self,
+        mut items: impl Stream<Item = Item> + Unpin,
+    ) -> Result<(Heading, Vec<Item>)> {
+        let mut names = HashSet::new();
+        let mut digest = BatchDigest::default();
+        let mut share = Vec::new();
+        while let Some(item) = items.next().await {
+            let name = full_name(host_of(&item).as_deref(), &id_of(&item));
+            ensure!(
+                !names.contains(&name),
+                "the id `{name}` is repeated, so shares could not be counted"
+            );
+            digest.add(&name, &item);
+            if names.len() % self.count as usize == self.index as usize - 1 {
+                share.push(item);
+            }
+            names.insert(name);
+        }
+        let batch = digest.all.finalize().first_chunk().map_or(0, |&it| u32::from_be_bytes(it));
+        Ok((Heading { shard: self, tasks: share.len(), total: names.len(), batch }, share))
     }
 }
 
-fn digest_of(items: &[Item]) -> Result<u32> {
-    let mut names = HashSet::new();
-    let mut digest = Sha256::new();
-    for item in items {
-        let name = full_name(host_of(item).as_deref(), &id_of(item));
+#[derive(Default)]
+struct BatchDigest {
+    all: Sha256,
+    /// The input of the last task that had one. Most tasks share it, and it is hashed only once.
+    last_input: Option<Json>,
+}
+
+impl BatchDigest {
+    fn add(&mut self, name: &str, item: &Item) {
         let work = item.as_ref().ok().map(|one| &one.task).map(|task| {
             // Directories are left out, since they may differ from node to node.
             let script = task.script.as_deref().and_then(Path::file_name);
-            (script, &task.args, &task.env, &task.code, &task.goal, &task.input)
+            let is_new = |input: &&Json| {
+                self.last_input.as_ref().is_none_or(|last| last.as_str() != input.as_str())
+            };
+            let new_input = task.input.as_ref().filter(is_new);
+            if task.input.is_some() {
+                self.last_input.clone_from(&task.input);
+            }
+            (script, &task.args, &task.env, &task.code, &task.goal, task.input.is_some(), new_input)
         });
-        digest.update(Json::of(&(&name, work)).as_str());
-        ensure!(
-            !names.contains(&name),
-            "the id `{name}` is repeated, so shares could not be counted"
-        );
-        names.insert(name);
+        self.all.update(Json::of(&(name, work)).as_str());
     }
-    Ok(digest.finalize().first_chunk().map_or(0, |bytes| u32::from_be_bytes(*bytes)))
 }
 
 /// The shares that a report has seen.

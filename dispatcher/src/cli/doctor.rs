@@ -7,7 +7,7 @@ use subagent_dispatcher::{Dispatcher, Health, doctor};
 
 /// Exits 0 if every guarantee holds, 1 if tasks run without some, and 2 if they cannot run.
 pub fn print() -> Result<u8> {
-    let runtime = super::runtime()?;
+    let runtime = super::runtime::without_workers()?;
     let dispatcher = Dispatcher::new(super::config())?;
     let guarantees = runtime.block_on(doctor::examine(&dispatcher));
     let width = guarantees.iter().map(|one| one.guarantee.len()).max().unwrap_or(0);

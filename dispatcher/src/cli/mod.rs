@@ -8,9 +8,11 @@ mod install;
 mod interrupt;
 mod progress;
 mod remote;
+mod runtime;
 mod serve;
 mod setup;
 mod stored;
+mod suspend;
 mod tasks;
 
 use std::io::{self, IsTerminal, Write};
@@ -19,19 +21,21 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SigSet, Signal};
 use subagent_dispatcher::report::Format;
 use subagent_dispatcher::{Config, Health, text};
-use tokio::runtime::Runtime;
 use tracing::level_filters::LevelFilter;
 
 use args::{Cli, Command};
+use runtime::without_workers;
 
 /// What a shell reports for a program that died of writing to a closed pipe.
 const CLOSED_PIPE: u8 = 128 + Signal::SIGPIPE as u8;
-const MAX_BLOCKING_THREADS: usize = 16_384;
 
 pub fn main() -> ExitCode {
+    // A signal that the caller had blocked would never be heard. With SIGXFSZ blocked, a write past
+    // `ulimit -f` fails, and does not end the process. The call cannot fail with a valid signal.
+    let _ = SigSet::from(Signal::SIGXFSZ).thread_set_mask();
     let bad_usage = Health::Unknown.exit_code();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
@@ -77,10 +81,10 @@ fn execute(command: Command) -> Result<u8> {
         Command::Serve(args) => serve::serve(&args, serve::Protocol::JsonRpc),
         Command::Mcp(args) => serve::serve(&args, serve::Protocol::Mcp),
         Command::Report { files, output } => stored::report(files, &output),
-        Command::Jobs => runtime()?.block_on(stored::jobs()),
-        Command::Wait { job, output } => runtime()?.block_on(stored::wait(&job, &output)),
-        Command::Stop { job, id } => runtime()?.block_on(stored::stop(&job, id.as_deref())),
-        Command::Logs { log, part } => runtime()?.block_on(stored::logs(&log, part)),
+        Command::Jobs => without_workers()?.block_on(stored::jobs()),
+        Command::Wait { job, output } => without_workers()?.block_on(stored::wait(&job, &output)),
+        Command::Stop { job, id } => without_workers()?.block_on(stored::stop(&job, id.as_deref())),
+        Command::Logs { log, part } => without_workers()?.block_on(stored::logs(&log, part)),
         Command::Doctor => doctor::print(),
         Command::Checks { directory } => install::checks(&directory),
         Command::Completions { shell } => install::completions(shell),
@@ -110,19 +114,4 @@ fn config() -> Config {
     let mut config = Config::new("/proc/self/exe");
     config.adopt_orphans = true;
     config
-}
-
-/// Tasks are supervised on worker threads, so that a slow reader of stdout cannot stall them.
-fn runtime() -> Result<Runtime> {
-    let cores = nix::sched::sched_getaffinity(nix::unistd::Pid::from_raw(0))?;
-    let cores =
-        (0..nix::sched::CpuSet::count()).filter(|&cpu| cores.is_set(cpu) == Ok(true)).count();
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    builder
-        .worker_threads((cores / 4).clamp(1, 8))
-        // Each check of a dead network mount leaves one of these threads stuck.
-        .max_blocking_threads(MAX_BLOCKING_THREADS)
-        .enable_all()
-        .build()
-        .context("cannot start threads")
 }

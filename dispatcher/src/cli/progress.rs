@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use subagent_dispatcher::{Batch, Health};
+use tokio::runtime::Runtime;
 
 /// Clears the bar when it is dropped.
 pub struct Progress(ProgressBar);
 
 impl Progress {
-    pub fn show(count: Option<usize>, batch: &mut Batch) -> Self {
+    pub fn show(count: Option<usize>, batch: &mut Batch, runtime: &Runtime) -> Self {
         let (bar, template) = match count {
             Some(count) => (
                 ProgressBar::new(count as u64),
@@ -22,7 +23,14 @@ impl Progress {
         if let Ok(style) = ProgressStyle::with_template(template) {
             bar.set_style(style.progress_chars("=> "));
         }
-        bar.enable_steady_tick(Duration::from_millis(100));
+        // The library's own ticker panics if it cannot start a thread.
+        let ticking = bar.clone();
+        runtime.spawn(async move {
+            while !ticking.is_finished() {
+                ticking.tick();
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        });
         let shown = bar.clone();
         let problems = AtomicU64::new(0);
         batch.on_end = Arc::new(move |outcome| {

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use super::interrupt::Interrupt;
 
 pub fn serve() -> Result<u8> {
-    let runtime = super::runtime()?;
+    let runtime = super::runtime::with_workers()?;
     let cancel = runtime.block_on(async { Interrupt::listen(true) })?.cancel;
     let (outgoing, mut lines) = mpsc::unbounded_channel();
     let serving = runtime.spawn(far::serve(super::config(), outgoing, cancel.clone()));

@@ -6,9 +6,10 @@ use tokio::sync::mpsc;
 
 use super::args::Serve;
 use super::interrupt::Interrupt;
+use super::{runtime, suspend};
 
 /// How many messages may wait for a slow host before tasks wait for it too.
-const MESSAGES_QUEUED: usize = 256;
+const MESSAGES_QUEUED: usize = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Protocol {
@@ -18,9 +19,11 @@ pub enum Protocol {
 
 pub fn serve(args: &Serve, protocol: Protocol) -> Result<u8> {
     let defaults = args.setup.defaults(Site::Here)?;
-    let dispatcher = Dispatcher::new(args.setup.config(&defaults)?)?;
-    let runtime = super::runtime()?;
-    let interrupt = runtime.block_on(async { Interrupt::listen(true) })?;
+    let config = args.setup.config(&defaults)?;
+    suspend::hold_back()?;
+    let runtime = runtime::with_workers()?;
+    let dispatcher = Dispatcher::new(config)?;
+    let interrupt = runtime.block_on(async { suspend::listen().and(Interrupt::listen(true)) })?;
     let cancel = interrupt.cancel.child_token();
     let service = Service {
         defaults,

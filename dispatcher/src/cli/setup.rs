@@ -35,7 +35,7 @@ pub struct Setup {
     /// Most characters in an error; 0 keeps the script's stderr out of it
     #[arg(long, value_name = "N", default_value_t = 200, help_heading = "Output")]
     error_chars: usize,
-    /// Keep a log of the tasks that are ok, too
+    /// Keep a log of the tasks that are healthy, too
     #[arg(long, help_heading = "Output")]
     keep_logs: bool,
 }

@@ -9,10 +9,12 @@ use anyhow::{Context, Result, anyhow};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use subagent_dispatcher::remote::Hosts;
 use subagent_dispatcher::report::{Format, Report};
-use subagent_dispatcher::shard::Shard;
-use subagent_dispatcher::source::{BatchTask, Defaults, Item, Sources};
+use subagent_dispatcher::shard::{Heading, Shard};
+use subagent_dispatcher::source::{BatchTask, Defaults, Item, Sources, id_of};
 use subagent_dispatcher::state::{Job, Lock, Resume, State};
-use subagent_dispatcher::{Batch, CancellationToken, Dispatcher, Health, Site, Task, text};
+use subagent_dispatcher::{
+    Batch, CancellationToken, Dispatcher, Health, Outcome, Site, Task, text,
+};
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
 
@@ -20,7 +22,7 @@ use super::args::{self, Common};
 use super::background::{self, Side};
 use super::interrupt::Interrupt;
 use super::progress::Progress;
-use super::{conclude, print_line, state_directory};
+use super::{conclude, print_line, runtime, state_directory, suspend};
 
 /// How many outcomes may wait for a slow reader before no more tasks are started.
 const OUTCOMES_QUEUED: usize = 16;
@@ -111,7 +113,8 @@ fn execute(work: Work<'_>) -> Result<u8> {
     let config = options.setup.config(&work.defaults)?;
     if options.dry_run {
         let tasks = (work.tasks)(CancellationToken::new());
-        return super::runtime()?.block_on(describe(&Dispatcher::new(config)?, tasks, work.shard));
+        let dispatcher = Dispatcher::new(config)?;
+        return runtime::without_workers()?.block_on(describe(&dispatcher, tasks, work.shard));
     }
     let _lock = match &options.lock {
         Some(name) => Some(Lock::take(&state_directory()?, &Shard::qualify(name, work.shard))?),
@@ -125,12 +128,29 @@ fn execute(work: Work<'_>) -> Result<u8> {
             Side::Job(of_job) => launch = Some(of_job),
         }
     }
+    suspend::hold_back()?;
+    let runtime = match runtime::with_workers() {
+        Ok(runtime) => runtime,
+        Err(why) if launch.is_none() => return report_none_started(work, &why),
+        Err(why) => return Err(why),
+    };
     let dispatcher = Dispatcher::new(config)?;
-    let runtime = super::runtime()?;
     let exit_code = supervise(work, dispatcher, launch, &runtime);
     // A thread may be stuck on a dead network mount.
     runtime.shutdown_background();
     exit_code
+}
+
+/// Gives every task its outcome on a machine where nothing can be started.
+fn report_none_started(work: Work<'_>, why: &anyhow::Error) -> Result<u8> {
+    let output = &work.options.output;
+    let mut report = Report::new(&output.view, work.default_format, &output.files)?;
+    let runtime = runtime::without_workers()?;
+    let items = runtime.block_on(async { all_of((work.tasks)(CancellationToken::new())).await })?;
+    for item in &items {
+        report.add(Outcome::not_started(&id_of(item), why), SystemTime::now());
+    }
+    Ok(conclude(report.finish().context(NO_TASKS)?))
 }
 
 fn supervise(
@@ -142,7 +162,8 @@ fn supervise(
     let Work { options, mut batch, mut count, .. } = work;
     let view = &options.output.view;
     let mut report = Report::new(view, work.default_format, &options.output.files)?;
-    let interrupt = runtime.block_on(async { Interrupt::listen(launch.is_none()) })?;
+    let interrupt =
+        runtime.block_on(async { suspend::listen().and(Interrupt::listen(launch.is_none())) })?;
     batch.cancel = interrupt.cancel.child_token();
     let mut tasks = (work.tasks)(batch.cancel.clone());
 
@@ -152,7 +173,7 @@ fn supervise(
         (tasks, batch.jobs) = hosts.spread(items, batch.jobs);
     }
     if let Some(shard) = work.shard {
-        let (heading, share) = shard.take(runtime.block_on(all_of(tasks))?)?;
+        let (heading, share) = runtime.block_on(share_of(tasks, shard))?;
         report.begin_share(&heading);
         (count, tasks) = (Some(heading.tasks), stream::iter(share).boxed());
     }
@@ -179,7 +200,7 @@ fn supervise(
     let is_watched = io::stdout().is_terminal()
         && !view.raw
         && view.format.unwrap_or(work.default_format) == Format::Table;
-    let progress = is_watched.then(|| Progress::show(count, &mut batch));
+    let progress = is_watched.then(|| Progress::show(count, &mut batch, runtime));
 
     let job = batch.job.clone();
     let cancel = batch.cancel.clone();
@@ -206,8 +227,12 @@ async fn all_of(tasks: Tasks) -> Result<Vec<Item>> {
     Some(tasks.collect::<Vec<_>>().await).filter(|items| !items.is_empty()).context(NO_TASKS)
 }
 
+async fn share_of(tasks: Tasks, shard: Shard) -> Result<(Heading, Vec<Item>)> {
+    Some(shard.take(tasks).await?).filter(|(heading, _)| heading.total > 0).context(NO_TASKS)
+}
+
 fn collect(
-    mut outcomes: mpsc::Receiver<subagent_dispatcher::Outcome>,
+    mut outcomes: mpsc::Receiver<Outcome>,
     mut report: Report,
     cancel: &CancellationToken,
 ) -> Report {
@@ -225,7 +250,7 @@ fn collect(
 
 async fn describe(dispatcher: &Dispatcher, mut tasks: Tasks, shard: Option<Shard>) -> Result<u8> {
     if let Some(shard) = shard {
-        tasks = stream::iter(shard.take(all_of(tasks).await?)?.1).boxed();
+        tasks = stream::iter(share_of(tasks, shard).await?.1).boxed();
     }
     let mut worst = None;
     while let Some(item) = tasks.next().await {

@@ -12,7 +12,7 @@ use subagent_runner::protocol::Limit;
 
 use crate::core::log::{Log, NewLog, Streams};
 use crate::core::mask::Mask;
-use crate::core::outcome::{Outcome, Status};
+use crate::core::outcome::{Health, Outcome, Status};
 
 /// The default length of an outcome's `error`, in characters.
 pub const DEFAULT_ERROR_CHARS: usize = 200;
@@ -77,6 +77,13 @@ impl Failure {
     }
 }
 
+impl Outcome {
+    /// The outcome of a task that could not even be given to a dispatcher.
+    pub fn not_started(id: &str, why: impl Display) -> Self {
+        Failure::not_started(why).into_outcome(id, OutputOptions::default())
+    }
+}
+
 /// An outcome that nobody outside may see yet.
 pub struct Draft {
     pub outcome: Outcome,
@@ -88,7 +95,7 @@ pub struct Draft {
 pub enum Printed {
     /// The task did not start.
     Nothing,
-    /// A script's streams, which are kept unless it is `ok`.
+    /// A script's streams, which are kept unless it is healthy.
     Streams(Box<Streams>),
     /// A model subagent's transcript and stderr, which are always kept.
     Transcript(Box<Streams>),
@@ -126,7 +133,7 @@ impl Draft {
     fn needs_log(&self, options: OutputOptions) -> bool {
         match self.printed {
             Printed::Nothing => false,
-            Printed::Streams(_) => options.keep_logs || self.outcome.status != Status::Ok,
+            Printed::Streams(_) => options.keep_logs || self.outcome.health() != Health::Healthy,
             Printed::Transcript(_) | Printed::Log(_) => true,
         }
     }
@@ -134,7 +141,7 @@ impl Draft {
     /// Whether [`Self::finish`] has so much text to work on that it should get a thread of its own.
     pub fn is_slow_to_finish(&self, options: OutputOptions) -> bool {
         let result_bytes = self.outcome.result.as_ref().map_or(0, |json| json.as_str().len());
-        self.needs_log(options) || result_bytes > MAX_QUICK_BYTES
+        result_bytes > MAX_QUICK_BYTES || self.needs_log(options)
     }
 
     /// The outcome as it would be shown now.

@@ -23,7 +23,7 @@ pub struct Config {
     pub error_chars: usize,
     /// Whether outcomes have `stats`.
     pub stats: bool,
-    /// Whether tasks that are `ok` get a log too.
+    /// Whether healthy tasks get a log too.
     pub keep_logs: bool,
     /// Tasks that scripts can call as tools, by name.
     pub tools: NamedTools,

@@ -1,12 +1,12 @@
 //! The dispatcher itself, and the one way in which a task is run.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::{BoxFuture, FutureExt};
-use subagent_runner::sandbox::{HeadStart, Policy};
-use tokio::sync::OnceCell;
+use subagent_runner::sandbox::HeadStart;
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::config::Config;
@@ -25,9 +25,9 @@ use crate::features::remote::Connector;
 use crate::features::remote::message::Settings;
 use crate::features::tools::Toolbox;
 use crate::resources::blocking;
-use crate::resources::plan::{Plan, Planner, PlannerSetup};
-use crate::resources::pool::{Pool, Scratch};
-use crate::resources::store::{Scope, State};
+use crate::resources::plan::{Plan, Planner, PlannerSetup, Privacy};
+use crate::resources::pool::{Pool, Scratch, ScratchKeeper};
+use crate::resources::store::{Damaged, Scope, State};
 
 /// Runs tasks, on runner processes that it keeps for a while. Its clones share those.
 #[derive(Clone)]
@@ -38,8 +38,8 @@ struct Engine {
     scheduler: Scheduler,
     local: Local,
     connector: Connector,
-    /// It is opened for the first log.
-    state: OnceCell<State>,
+    /// It is opened for the first log, and again if somebody has removed its file.
+    state: Mutex<Option<State>>,
 }
 
 impl Dispatcher {
@@ -53,16 +53,15 @@ impl Dispatcher {
         );
         let Config { max_depth, keep_warm, .. } = config;
         let output = config.output_options();
-        let scratch = Scratch::create()?;
+        let scratch = ScratchKeeper::new()?;
         let secrets = Arc::clone(&config.secrets);
         let planner = Arc::new(Planner::new(PlannerSetup {
-            policy: Policy::new(scratch.root(), &config.all_private_files(), head_start),
+            privacy: Privacy::new(scratch.root(), config.all_private_files(), head_start),
             secrets: Arc::clone(&secrets),
-            library: scratch.path().join("lib"),
             runner: config.runner.clone(),
             guarded_files: config.all_guarded_files(),
             server_sources: config.mcp.sources(),
-        })?);
+        }));
         let pool =
             Arc::new(Pool::new(config.runner.clone(), scratch, keep_warm, config.adopt_orphans)?);
         let toolbox = Arc::new(Toolbox {
@@ -82,7 +81,7 @@ impl Dispatcher {
             config,
             scheduler,
             connector,
-            state: OnceCell::new(),
+            state: Mutex::default(),
         })))
     }
 
@@ -116,7 +115,8 @@ impl Dispatcher {
             if assignment.task.work.is_goal() {
                 assignment.model = Backend::new(&assignment.task.goal_options)?.access()?;
             }
-            self.0.local.planner.plan(&assignment.request(&self.0.local.toolbox)?)
+            let Local { planner, pool, toolbox, .. } = &self.0.local;
+            planner.plan(&assignment.request(toolbox)?, Arc::clone(&pool.scratch().library))
         };
         plan()
             .map(|plan| plan.describe())
@@ -133,9 +133,10 @@ impl Dispatcher {
         self.0.run(task, context).await
     }
 
-    /// The plan of a task of the owner's that is not run.
-    pub(crate) async fn plan(&self, task: Task) -> Result<Plan> {
-        let assignment = Assignment::of_script(task.resolve()?.into(), RunContext::default());
+    /// The plan of a task that has a server's flags, and is not run.
+    pub(crate) async fn plan_for_server(&self, task: Task) -> Result<Plan> {
+        let script = Assignment::of_script(task.resolve()?.into(), RunContext::default());
+        let assignment = Assignment { is_for_server: true, ..script };
         self.0.local.plan(&assignment).await.map_err(|failure| anyhow::anyhow!(failure.cause))
     }
 
@@ -143,7 +144,12 @@ impl Dispatcher {
         self.0.config.tools.contains_key(name)
     }
 
-    pub(crate) fn scratch(&self) -> &Path {
+    /// Hides files that hold secrets from all later tasks, except those whose secrets they are.
+    pub(crate) fn withhold(&self, files: &Arc<[PathBuf]>) {
+        self.0.local.planner.privacy().withhold(files);
+    }
+
+    pub(crate) fn scratch(&self) -> Arc<Scratch> {
         self.0.local.pool.scratch()
     }
 
@@ -253,6 +259,10 @@ impl Engine {
             // The outcome matters more than its log, so a failure is only reported in our own log.
             match Box::pin(self.keep_log(Arc::clone(log), scope, is_fetched)).await {
                 Ok(name) => outcome.log = Some(name),
+                // Unlike a full disk, this never mends by itself, and nothing else would tell of it.
+                Err(why) if why.is::<Damaged>() => {
+                    outcome.hint.get_or_insert_with(|| format!("there is no log: {why:#}"));
+                }
                 Err(why) => tracing::warn!(id = outcome.id, "no log: {why:#}"),
             }
         }
@@ -266,7 +276,17 @@ impl Engine {
 
     async fn state(&self, scope: &Scope) -> Result<State> {
         let directory = self.config.state_dir.as_deref().context("there is no state directory")?;
-        Ok(self.state.get_or_try_init(|| State::open(directory)).await?.within(scope))
+        let mut kept = self.state.lock().await;
+        if let Some(state) = &*kept
+            && !state.was_removed().await
+        {
+            return Ok(state.within(scope));
+        }
+        // The old file is closed first, since the new one's journal has the same name.
+        if let Some(removed) = kept.take() {
+            blocking::run(|| drop(removed)).await;
+        }
+        Ok(kept.insert(State::open(directory).await?).within(scope))
     }
 
     fn output_options(&self) -> OutputOptions {

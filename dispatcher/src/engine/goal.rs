@@ -99,7 +99,7 @@ async fn verify(
     mut draft: Draft,
 ) -> Draft {
     let options = local.toolbox.output;
-    Arc::make_mut(&mut verifier.task).input = Json::of(&draft.preview(options));
+    Arc::make_mut(&mut verifier.task).input = Some(Json::of(&draft.preview(options)));
     let checked = local.run_script(&verifier, admission).await;
     // Its secrets were read anew, so it is finished with its own mask before anything is taken from
     // it. Its log is wanted whatever its status.

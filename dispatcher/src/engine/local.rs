@@ -16,13 +16,14 @@ use super::scheduler::Admission;
 use crate::attempt::{Attempt, CallHandler, Input, LaunchError};
 use crate::core::evidence::List;
 use crate::core::finish::{Draft, Failure};
+use crate::core::outcome::Status;
 use crate::core::task::ResolvedTask;
 use crate::core::verdict::{self, Circumstances, End, Observation};
 use crate::features::context::{RunContext, RunTask};
 use crate::features::ledger::EvidenceWriter;
 use crate::features::tools::{Caller, ToolCalls, Toolbox};
 use crate::resources::blocking;
-use crate::resources::plan::{ModelAccess, Plan, PlanRequest, Planner};
+use crate::resources::plan::{Library, ModelAccess, Plan, PlanRequest, Planner};
 use crate::resources::pool::{Lease, Pool};
 
 /// How much later than its runners a dispatcher may hear of a signal.
@@ -43,6 +44,8 @@ pub struct Assignment {
     pub task: Arc<ResolvedTask>,
     pub context: RunContext,
     pub model: ModelAccess,
+    /// Whether it only stands for the tasks of a server, which become its children.
+    pub is_for_server: bool,
 }
 
 /// An attempt that is under way.
@@ -64,7 +67,7 @@ struct Prepared {
 
 impl Assignment {
     pub fn of_script(task: Arc<ResolvedTask>, context: RunContext) -> Self {
-        Self { task, context, model: ModelAccess::default() }
+        Self { task, context, model: ModelAccess::default(), is_for_server: false }
     }
 
     /// Whether what its processes do is a model subagent's evidence: it is code that works for one,
@@ -90,6 +93,8 @@ impl Assignment {
             lineage: self.context.origin.as_ref().map(|origin| origin.lineage()),
             model: self.model.clone(),
             lists_files: self.is_evidence(),
+            has_no_input: self.task.input.is_none() && !self.context.inherit_stdin,
+            is_for_model: self.is_for_server || self.task.work.is_goal(),
         })
     }
 }
@@ -97,10 +102,12 @@ impl Assignment {
 impl Local {
     pub async fn run_script(&self, assignment: &Assignment, admission: &Admission) -> Draft {
         let Assignment { task, context, .. } = assignment;
-        let input = |plan: &Plan| match (context.inherit_stdin, plan.tools.is_empty()) {
-            (true, _) => Input::Inherited,
-            (false, true) => Input::Line(task.input.clone()),
-            (false, false) => Input::LineAndReplies(task.input.clone()),
+        let input = |plan: &Plan| match (task.input.clone(), plan.tools.is_empty()) {
+            _ if context.inherit_stdin => Input::Inherited,
+            (Some(input), true) => Input::Line(input),
+            (Some(input), false) => Input::LineAndReplies(input),
+            (None, true) => Input::Nothing,
+            (None, false) => Input::OnlyReplies,
         };
         let attempt = || async {
             let started = self.start(assignment, input).await?;
@@ -113,21 +120,25 @@ impl Local {
     /// Plans a task without running it.
     pub async fn plan(&self, assignment: &Assignment) -> Result<Plan, Failure> {
         let planning = self.planning(assignment);
-        assignment.look_up(planning).await?.map_err(Failure::not_started)
+        let library = Arc::clone(&self.pool.scratch().library);
+        assignment.look_up(|| planning(library)).await?.map_err(Failure::not_started)
     }
 
     /// The work of planning a task, for another thread.
     ///
     /// That thread can be stuck for ever. By then it must hold neither the pool nor the toolbox,
     /// since the dispatcher cleans up when those are dropped.
-    fn planning(&self, assignment: &Assignment) -> impl FnOnce() -> Result<Plan> + use<> {
+    fn planning(
+        &self,
+        assignment: &Assignment,
+    ) -> impl FnOnce(Arc<Library>) -> Result<Plan> + use<> {
         let assignment = assignment.clone();
         let planner = Arc::clone(&self.planner);
         let toolbox = Arc::clone(&self.toolbox);
-        move || {
+        move |library| {
             let request = assignment.request(&toolbox)?;
             drop((assignment, toolbox));
-            planner.plan(&request)
+            planner.plan(&request, library)
         }
     }
 
@@ -169,7 +180,6 @@ impl Local {
 
     /// Does all that can block, in one visit to another thread.
     async fn prepare(&self, assignment: &Assignment) -> Result<(Lease, Result<Prepared>), Failure> {
-        let planner = Arc::clone(&self.planner);
         let pool = Arc::clone(&self.pool);
         let planning = self.planning(assignment);
         let keep_warm = self.keep_warm;
@@ -182,12 +192,13 @@ impl Local {
         };
         let preparing = move || {
             // A new runner starts up while the task is planned.
-            swap(Some(pool.take()?));
+            let lease = pool.take()?;
+            let library = Arc::clone(lease.library());
+            swap(Some(lease));
             drop(pool);
-            let plan = planning();
+            let plan = planning(library);
             let mut lease = swap(None).context("nobody waits for the plan any more")?;
-            let prepared =
-                plan.and_then(|plan| ready_runner(&mut lease, plan, &planner, keep_warm));
+            let prepared = plan.and_then(|plan| ready_runner(&mut lease, plan, keep_warm));
             anyhow::Ok((lease, prepared))
         };
         match assignment.look_up(preparing).await? {
@@ -230,7 +241,8 @@ impl Local {
     ) -> Result<Draft, Failure> {
         let Started { mut lease, attempt, is_evidence, has_parent, tools } = started;
         let plan = Arc::clone(tools.plan());
-        let seen = attempt.watch(&mut lease, &plan, handler, cancel).await;
+        let helper = tools.helper.subscribe();
+        let seen = attempt.watch(&mut lease, &plan, handler, helper, cancel).await;
         let refused_calls = tools.take_refusals();
         // A file tool or a child that outlasted the script may have written in its TMPDIR after the
         // runner had emptied that.
@@ -244,6 +256,7 @@ impl Local {
 
         let was_interrupted = matches!(seen.end, End::Lost(_)) && is_being_cancelled(cancel).await;
         let options = self.toolbox.output;
+        let lacks_helpers = plan.library.is_missing;
         let is_slow = seen.is_slow_to_judge(&plan.task);
         let judging = blocking::run_if(is_slow, move || {
             let sandbox = plan.sandbox.as_ref();
@@ -265,6 +278,10 @@ impl Local {
         if was_interrupted {
             draft.fail(Failure::stopped_on_request());
         }
+        if lacks_helpers && draft.outcome.status != Status::Ok {
+            let advice = "`ulimit -f` is too low for the files that scripts import to be written";
+            draft.outcome.hint.get_or_insert_with(|| advice.into());
+        }
         Ok(draft)
     }
 }
@@ -283,19 +300,13 @@ async fn failure_of_runner(assignment: &Assignment, why: String) -> Failure {
     }
 }
 
-fn ready_runner(
-    lease: &mut Lease,
-    plan: Plan,
-    planner: &Planner,
-    keep_warm: Duration,
-) -> Result<Prepared> {
-    let mut launch =
-        lease.prepare(&plan, planner.library()).inspect_err(|_| lease.check_alive())?;
+fn ready_runner(lease: &mut Lease, plan: Plan, keep_warm: Duration) -> Result<Prepared> {
+    let mut launch = lease.prepare(&plan).inspect_err(|_| lease.check_alive())?;
     // A single run is spared the preparations for a warm start.
     if plan.may_start_warm()
         && !lease.is_new()
         && !keep_warm.is_zero()
-        && let Some(server) = planner.warm_server()
+        && let Some(server) = plan.library.warm_server()
         && let Some(rules_digest) = lease.keep_warm()
     {
         launch.warmth = plan.warmth(server, rules_digest, keep_warm);

@@ -10,7 +10,7 @@
 //! A parent keeps its permits while it waits for its children. So that this cannot deadlock, it
 //! lends a child its permit for subagents, and it reserves a runner for each level below it.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use subagent_runner::lock;
@@ -18,6 +18,7 @@ use subagent_runner::lock;
 use crate::core::task::ResolvedTask;
 use crate::core::tools::Route;
 use crate::features::context::{Origin, RunContext};
+use crate::features::parent_agent::ParentAgent;
 use crate::features::remote::{Connector, Machine};
 use crate::resources::queue::{Permit, Queue};
 
@@ -42,6 +43,8 @@ pub struct Admission {
 
 struct Needs {
     siblings: Option<Queue>,
+    /// The client that gets its outcome. While that does not read, outcomes would only pile up.
+    reader: Option<Arc<ParentAgent>>,
     runners: Queue,
     runner_count: u32,
     /// The runner that its parent has reserved will do in place of `runners`.
@@ -61,6 +64,9 @@ impl Admission {
         let mut permits = Vec::new();
         if let Some(siblings) = &needs.siblings {
             permits.push(siblings.wait().await);
+        }
+        if let Some(reader) = &needs.reader {
+            reader.until_reading().await;
         }
         let runners = needs.runners.wait_for(needs.runner_count);
         permits.push(first_of(runners, wait_if_any(needs.reserved_runner.as_ref())).await);
@@ -93,8 +99,10 @@ impl Scheduler {
 
     pub async fn admit_here(&self, task: &ResolvedTask, context: &RunContext) -> Admission {
         let origin = context.origin.as_ref();
+        let is_awaited = origin.is_some_and(|it| it.route == Route::Served && !it.is_background);
         let mut needs = Needs {
             siblings: None,
+            reader: context.parent_agent().filter(|_| is_awaited).cloned(),
             runners: self.runners.clone(),
             runner_count: self.levels_below(task, context).saturating_add(1).min(self.runner_count),
             reserved_runner: origin.map(|origin| origin.parent.queues.reserved_runner.clone()),

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde::Serialize;
 use serde_json::json;
 use subagent_runner::lock;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::core::json::Json;
 use crate::core::tools::{Answer, ToolError};
@@ -17,6 +17,8 @@ use crate::core::tools::{Answer, ToolError};
 pub struct ParentAgent {
     /// Lines of JSON-RPC on their way to it.
     outgoing: mpsc::Sender<Json>,
+    /// How many responses wait for room among those.
+    held_up: watch::Sender<usize>,
     tools: Mutex<BTreeMap<String, String>>,
     last_id: AtomicU64,
     waiting: Mutex<HashMap<String, oneshot::Sender<Answer>>>,
@@ -38,10 +40,25 @@ impl ParentAgent {
     pub fn new(outgoing: mpsc::Sender<Json>) -> Self {
         Self {
             outgoing,
+            held_up: watch::Sender::new(0),
             tools: Mutex::default(),
             last_id: AtomicU64::new(0),
             waiting: Mutex::default(),
         }
+    }
+
+    /// Sends the response to one of its requests, once there is room for that.
+    pub async fn respond(&self, response: Json) {
+        if let Err(mpsc::error::TrySendError::Full(response)) = self.outgoing.try_send(response) {
+            self.held_up.send_modify(|count| *count += 1);
+            let _ = self.outgoing.send(response).await;
+            self.held_up.send_modify(|count| *count -= 1);
+        }
+    }
+
+    /// Waits until it has caught up with its responses.
+    pub async fn until_reading(&self) {
+        let _ = self.held_up.subscribe().wait_for(|&count| count == 0).await;
     }
 
     pub fn register(&self, name: String, description: String) {

@@ -139,7 +139,7 @@ impl Host {
 
     async fn unpack(&self, packed: Box<RawValue>) -> Result<(Dispatcher, ResolvedTask)> {
         let dispatcher = self.dispatcher.as_ref().map_err(|why| anyhow!("{why:#}"))?;
-        let scripts = dispatcher.scratch().join("scripts");
+        let scripts = dispatcher.scratch().path().join("scripts");
         let task = blocking::run(move || PackedTask::unpack(&packed, &scripts)).await?;
         Ok((dispatcher.clone(), task))
     }

@@ -3,12 +3,17 @@
 //! One async thread watches the pipes and the clocks of many tasks. If it waited for a dead network
 //! mount, or spent a second on a schema, other tasks would time out and signals would go unanswered.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Duration;
 
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use crate::core::finish::Failure;
 use crate::core::task::Limits;
+use crate::resources::pause::Deadline;
+use crate::resources::threads;
 
 /// Looking up a task's paths may take as long as its `timeout`, and at least this long.
 const MIN_LOOK_UP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -17,12 +22,15 @@ const GRACE: Duration = Duration::from_secs(1);
 
 /// Runs `work` on another thread. If the future is dropped, the work goes on and its result is lost.
 pub async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(result) => result,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // The runtime is shutting down, and is about to drop this future.
-        Err(_) => std::future::pending().await,
-    }
+    let (sender, result) = oneshot::channel();
+    let runtime = Handle::current();
+    let in_runtime = move || {
+        // The work may make sockets, which belong to a runtime.
+        let _entered = runtime.enter();
+        catch_unwind(AssertUnwindSafe(work))
+    };
+    threads::spawn(in_runtime, |result| drop(sender.send(result)));
+    result.await.expect("work always has a result").unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 /// As [`run`], but quick work is spared the change of thread.
@@ -40,11 +48,14 @@ pub async fn look_up<T: Send + 'static>(
     cancel: &CancellationToken,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Failure> {
-    let working = tokio::time::timeout(limits.timeout.max(MIN_LOOK_UP_TIMEOUT), run(work));
-    match cancel.run_until_cancelled(working).await {
-        Some(Ok(found)) => Ok(found),
-        Some(Err(_)) => Err(Failure::not_started("a path that the task names does not answer")),
-        None => Err(Failure::cancelled_before_start()),
+    let deadline = Deadline::after(limits.timeout.max(MIN_LOOK_UP_TIMEOUT));
+    tokio::select! {
+        biased;
+        () = cancel.cancelled() => Err(Failure::cancelled_before_start()),
+        found = run(work) => Ok(found),
+        () = deadline.wait() => {
+            Err(Failure::not_started("a path that the task names does not answer"))
+        }
     }
 }
 

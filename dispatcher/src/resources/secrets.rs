@@ -59,6 +59,8 @@ impl Secrets {
                 content.trim_end_matches(['\r', '\n']).to_owned()
             }
         };
+        // It is what a failed export leaves, and a check would then report a refused login.
+        ensure!(!value.trim().is_empty(), "the secret {name} is empty");
         let max_kibibytes = MAX_SECRET_BYTES >> 10;
         ensure!(value.len() <= MAX_SECRET_BYTES, "the secret {name} is over {max_kibibytes} KiB");
         Ok(value)

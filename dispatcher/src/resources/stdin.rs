@@ -40,12 +40,16 @@ pub fn lines_as_they_come(
 ) -> mpsc::Receiver<(usize, io::Result<String>)> {
     let (sender, receiver) = mpsc::channel(LINES_AHEAD);
     // A read of stdin cannot be cancelled, so it must not be on a thread that the runtime awaits.
-    std::thread::spawn(move || {
+    let for_thread = sender.clone();
+    let reading = std::thread::Builder::new().spawn(move || {
         for line in text::lines(io::BufReader::new(reader)) {
-            if sender.blocking_send(line).is_err() {
+            if for_thread.blocking_send(line).is_err() {
                 break;
             }
         }
     });
+    if let Err(error) = reading {
+        let _ = sender.try_send((1, Err(error)));
+    }
     receiver
 }

@@ -26,7 +26,7 @@ gc, atexit, mmap, resource, socket, struct = preload.load(
     ["gc", "atexit", "mmap", "resource", "_socket", "_struct"]
 )
 RECORD = struct.Struct("4q")
-HEADER = struct.Struct("3I")
+HEADER = struct.Struct("4I")
 
 
 def function(name: str, result: "Any", *parameters: "Any") -> "Any":
@@ -161,7 +161,7 @@ class Server:
             os.setpgid(0, 0)
         self.tell(READY, os.getpid())
         header, [(_, _, rights)], _, _ = self.control.recvmsg(HEADER.size, 64)
-        place_bytes, argument_bytes, variable_bytes = HEADER.unpack(header)
+        place_bytes, argument_bytes, variable_bytes, replies_fd = HEADER.unpack(header)
         cwd, first_path, _ = self.control.recv(place_bytes, socket.MSG_WAITALL).split(b"\0")
         strings = self.control.recv(argument_bytes + variable_bytes, socket.MSG_WAITALL)
         if list(map(stamp, self.watched)) != self.stamps:
@@ -169,16 +169,17 @@ class Server:
 
         descriptors = memoryview(rights).cast("i").tolist()
         os.chdir(cwd)
-        for ruleset in descriptors[3:]:
+        numbers = [0, 1, 2, replies_fd] if replies_fd else [0, 1, 2]
+        for ruleset in descriptors[len(numbers) :]:
             enter_domain(ruleset)
+            os.close(ruleset)
         words = strings[: argument_bytes - 1].split(b"\0")
         show_in_proc(strings, argument_bytes)
         set_arguments(words)
         set_environment(strings[argument_bytes:-1].split(b"\0"))
         sys.path.insert(0, os.fsdecode(first_path))
-        for number, descriptor in enumerate(descriptors):
-            if number < 3:
-                os.dup2(descriptor, number)
+        for number, descriptor in zip(numbers, descriptors):
+            os.dup2(descriptor, number)
             os.close(descriptor)
         return words, cwd
 

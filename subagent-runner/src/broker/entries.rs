@@ -84,7 +84,7 @@ pub fn remove(caller: &Caller, argument: PathArgument, removal: Removal) -> Answ
         Some(errno) if !is_allowed() && files::user_can_change_entry(&entry) => return Err(errno),
         Some(_) => {}
         None => {
-            caller.session.note_removed_size(metadata.len());
+            caller.session.note_for_max_file(|files| files.add_removed(&entry, metadata.len()));
             note_change(caller, &entry);
         }
     }

@@ -32,7 +32,7 @@ pub fn change(caller: &Caller, call: Sysno) -> Answer {
         return Ok(Reply::Return(0));
     }
     check_writable(caller, &file, || user_could(caller, &file, &change))?;
-    let max_file = caller.session.limits.max_file;
+    let max_file = caller.session.limits.max_file.unwrap_or(u64::MAX);
     let handle = file.handle();
     match change {
         Change::Mode(mode) => fchmodat(AT_FDCWD, &handle, mode, FchmodatFlags::FollowSymlink),

@@ -15,6 +15,7 @@ mod devices;
 mod dns;
 mod entries;
 mod exec;
+mod forks;
 mod metadata;
 mod netlink;
 mod open;
@@ -35,8 +36,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::lock;
+use crate::protocol::Limit;
 use crate::sandbox::{Filter, capabilities};
 use crate::sys::notify::Listener;
 use crate::watch::Findings;
@@ -155,6 +159,11 @@ impl Service {
         self.session.has_refused_anything()
     }
 
+    /// The limit that the broker has kept the task from passing.
+    pub fn exceeded_limit(&self) -> Option<Limit> {
+        self.session.exceeded_limit()
+    }
+
     /// Gives the broker another thread if it has been on one call since the last check.
     ///
     /// Looking at a path on a dead network mount never returns. The task's other processes must go
@@ -189,6 +198,12 @@ fn in_background(caller: &Caller, work: impl FnOnce(&Caller) + Send + 'static) -
     }
     let caller = caller.clone();
     thread::Builder::new().spawn(move || work(&caller)).map(drop).map_err(|_| Errno::EAGAIN)
+}
+
+/// The supervisor already wakes for SIGCHLD.
+fn wake_supervisor() {
+    // A process can always signal itself.
+    let _ = kill(Pid::this(), Signal::SIGCHLD);
 }
 
 /// Converts an error of `rustix`, which is used for the calls that `nix` lacks.

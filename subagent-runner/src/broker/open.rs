@@ -144,6 +144,9 @@ impl Opening<'_> {
         }
         if self.right() == Right::Write {
             session.note_touched(self.file);
+            if self.flags & (libc::O_APPEND | O_TRUNC) == libc::O_APPEND {
+                session.note_for_max_file(|files| files.add_appended(self.metadata.len()));
+            }
         }
     }
 

@@ -8,7 +8,8 @@ use super::caller::{Caller, PathArgument};
 use super::entries::{self, Removal};
 use super::proc_files::{self, Query};
 use super::{
-    Answer, attributes, devices, exec, metadata, netlink, open, privileges, processes, sockets,
+    Answer, attributes, devices, exec, forks, metadata, netlink, open, privileges, processes,
+    sockets,
 };
 use crate::sandbox::{Act, Action, Filter, NeededGrant, Refusal, Remedy};
 use crate::watch::resolve::LastLink;
@@ -89,6 +90,9 @@ fn answer_about_files(caller: &Caller, call: Sysno) -> Option<Answer> {
 fn answer_other(caller: &Caller, call: Sysno) -> Answer {
     match call {
         Sysno::rt_sigaction => caller.session.tracer.on_new_handler(caller),
+        Sysno::clone => forks::create(caller, caller.int(0)),
+        #[cfg(target_arch = "x86_64")]
+        Sysno::fork | Sysno::vfork => forks::create(caller, 0),
 
         Sysno::socket => sockets::create(caller),
         Sysno::connect => sockets::connect(caller),
@@ -156,11 +160,11 @@ fn answer_other(caller: &Caller, call: Sysno) -> Answer {
     }
 }
 
-/// Between tasks, a warm interpreter imports modules. It has no grants then, so it may make only
-/// the calls that importing needs, and that Landlock confines by itself.
+/// Between tasks, a warm interpreter imports modules and forks. It has no grants then, so it may
+/// make only the calls that those need, and that Landlock confines by itself.
 pub fn is_safe_between_tasks(filter: &Filter, call: &libc::seccomp_data) -> bool {
-    const NEEDED: &str = "access faccessat faccessat2 fstatat ioctl mkdir mkdirat newfstatat open \
-        openat readlink readlinkat rename renameat rt_sigaction stat statfs statx";
+    const NEEDED: &str = "access clone faccessat faccessat2 fork fstatat ioctl mkdir mkdirat \
+        newfstatat open openat readlink readlinkat rename renameat rt_sigaction stat statfs statx";
     let is_needed = |call: Sysno| NEEDED.split_whitespace().any(|name| name == call.name());
     filter.is_native(call)
         && filter.action(call.nr, &call.args) == Action::Notify

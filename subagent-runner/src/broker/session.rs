@@ -5,19 +5,20 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use nix::errno::Errno;
 use nix::sys::stat::fstat;
 
+use super::forks::Forks;
 use super::terminals::Terminals;
-use super::{Reply, Tracer};
-use crate::protocol::{Confinement, Limits};
+use super::{Reply, Tracer, wake_supervisor};
+use crate::protocol::{Confinement, Limit, Limits};
 use crate::sandbox::{Act, Destination, Filter, Host, Network, PathRules, Refusal, Remedy};
 use crate::tree::TaskTree;
 use crate::watch::system_files::{SystemFiles, Use};
 use crate::watch::wider_remedy::Listings;
-use crate::watch::{Coverage, Findings, RefusalLog, UsedFiles};
+use crate::watch::{Coverage, Findings, Oversize, RefusalLog, UsedFiles};
 use crate::{lock, sys};
 
 const MAX_MUTED_SOCKETS: usize = 32;
@@ -39,6 +40,9 @@ pub struct Session {
     pub(super) tracer: Tracer,
     pub(super) terminals: Terminals,
     pub(super) listings: Mutex<Listings>,
+    pub(super) forks: Mutex<Forks>,
+    /// `None` without a `max_file`.
+    oversize: Option<Mutex<Oversize>>,
     network: Network,
     sockets: Vec<PathBuf>,
     /// Each listed name is resolved once, so the script is told the addresses that it may use.
@@ -50,7 +54,7 @@ pub struct Session {
     refusals: Mutex<RefusalLog>,
     used_files: Mutex<Option<UsedFiles>>,
     has_unseen_calls: AtomicBool,
-    removed_oversized_file: AtomicBool,
+    exceeded_limit: OnceLock<Limit>,
 }
 
 impl Session {
@@ -74,6 +78,8 @@ impl Session {
             limits,
             terminals: Terminals::default(),
             listings: Mutex::default(),
+            forks: Mutex::default(),
+            oversize: limits.file_size_limit().map(|bytes| Oversize::new(bytes).into()),
             network: confinement.network,
             sockets: sockets.collect(),
             addresses: Mutex::default(),
@@ -82,7 +88,7 @@ impl Session {
             refusals: Mutex::default(),
             used_files: Mutex::new(used_files),
             has_unseen_calls: AtomicBool::new(false),
-            removed_oversized_file: AtomicBool::new(false),
+            exceeded_limit: OnceLock::new(),
         }
     }
 
@@ -231,14 +237,23 @@ impl Session {
         if let Some(used) = &mut *lock(&self.used_files) {
             used.add_touched(file);
         }
+        self.note_for_max_file(|oversize| oversize.add_written(file));
     }
 
-    /// Notes the size of a file that is about to be removed. That size may be the only evidence
-    /// that the task hit `max_file`.
-    pub fn note_removed_size(&self, bytes: u64) {
-        if bytes == self.limits.file_size_limit() {
-            self.removed_oversized_file.store(true, Relaxed);
+    pub fn note_for_max_file(&self, note: impl FnOnce(&mut Oversize)) {
+        if let Some(oversize) = &self.oversize {
+            note(&mut lock(oversize));
         }
+    }
+
+    /// Has the supervisor kill the task, which has tried to go past this limit.
+    pub fn stop_at(&self, limit: Limit) {
+        self.exceeded_limit.get_or_init(|| limit);
+        wake_supervisor();
+    }
+
+    pub fn exceeded_limit(&self) -> Option<Limit> {
+        self.exceeded_limit.get().copied()
     }
 
     pub fn take_findings(&self) -> Findings {
@@ -252,7 +267,7 @@ impl Session {
             coverage: if is_partial { Coverage::Partial } else { Coverage::Whole },
             refusals: std::mem::take(&mut lock(&self.refusals)),
             files: used_files.map(|used| used.into_lists(saw_every_file)).unwrap_or_default(),
-            removed_oversized_file: self.removed_oversized_file.load(Relaxed),
+            hit_max_file: self.oversize.as_ref().is_some_and(|it| lock(it).was_hit()),
         }
     }
 }

@@ -13,6 +13,9 @@
 //! 3. If the call really blocks, as opening a named pipe can, it restores the mask after
 //!    [`MAX_DEFERRAL`], and the signal interrupts the call as it would outside.
 //!
+//! A process or thread that is made during a deferral inherits the blocked signals. It is kept
+//! stopped until its maker's event names it, and then gets the maker's own mask.
+//!
 //! A thread can have only one tracer. So other processes are never traced, and the tracer gives
 //! way to any debugger that the task runs.
 //!
@@ -23,11 +26,10 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::caller::{Caller, HeldCall};
-use super::{Answer, Reply};
+use super::{Answer, Reply, wake_supervisor};
 use crate::sandbox::Filter;
 use crate::sys::trace::{self, Progress, Stop};
 use crate::tree::TaskTree;
@@ -52,6 +54,8 @@ struct State {
     tracees: HashMap<Pid, Tracee>,
     /// Threads that a debugger has asked for, or that cannot be traced.
     never_traced: HashSet<Pid>,
+    /// New threads that are kept at their first stop, since they may have inherited a deferral.
+    held: HashMap<Pid, Stop>,
 }
 
 /// What the broker asks of the supervisor's thread, with the call that waits for it.
@@ -63,6 +67,8 @@ enum Request {
 #[derive(Default)]
 struct Tracee {
     deferral: Option<Deferral>,
+    /// The mask that it gets at its first stop, in place of the one that it has inherited.
+    first_mask: Option<u64>,
     /// Its last deferral ended because the call really blocks, so the next signal may interrupt.
     is_really_blocked: bool,
     /// The `ptrace` calls that wait for it to be let go.
@@ -72,6 +78,8 @@ struct Tracee {
 struct Deferral {
     /// The thread's own signal mask.
     mask: u64,
+    /// Whether the call is a fork that has not yet named its child.
+    is_forking: bool,
     /// When the call stopped waiting for the broker.
     under_way_since: Option<Instant>,
 }
@@ -91,7 +99,8 @@ impl Tracer {
             return Ok(Reply::Resume);
         }
         state.requests.push(Request::Seize(thread, caller.hold()));
-        wake_supervisor()
+        wake_supervisor();
+        Ok(Reply::Answered)
     }
 
     /// Detaches from `thread`, and then lets the caller's `ptrace` go on.
@@ -101,7 +110,8 @@ impl Tracer {
             return Ok(Reply::Resume);
         }
         state.requests.push(Request::YieldToDebugger(thread, caller.hold()));
-        wake_supervisor()
+        wake_supervisor();
+        Ok(Reply::Answered)
     }
 
     /// Notes that a thread's call no longer waits for the broker to look at it.
@@ -142,6 +152,11 @@ impl Tracer {
                 }
             }
         }
+        if !state.has_deferred_fork() {
+            for (thread, stop) in std::mem::take(&mut state.held) {
+                state.go_on_from(thread, stop, &self.filter);
+            }
+        }
         let mut next = None;
         for (&thread, tracee) in &state.tracees {
             let Some(deferral) = &tracee.deferral else { continue };
@@ -157,27 +172,56 @@ impl Tracer {
         let mut state = lock(&self.state);
         if stop == Stop::Exec {
             // The thread has taken the id of its process's first thread, which has gone.
-            let former = trace::id_before_exec(thread).unwrap_or(thread);
+            let former = trace::id_in_event(thread).unwrap_or(thread);
             let tracee = state.tracees.remove(&former).unwrap_or_default();
             state.tracees.remove(&thread).unwrap_or_default().release_debuggers();
             tracee.detach(thread, 0);
             return;
         }
         // A thread that is not known yet has just been made by a tracee.
-        let tracee = state.tracees.entry(thread).or_default();
+        if !state.tracees.contains_key(&thread) && state.has_deferred_fork() {
+            state.held.insert(thread, stop);
+            return;
+        }
+        if stop == Stop::Fork
+            && let Ok(child) = trace::id_in_event(thread)
+        {
+            state.pass_on_mask(thread, child);
+            if let Some(first_stop) = state.held.remove(&child) {
+                state.go_on_from(child, first_stop, &self.filter);
+            }
+        }
+        state.go_on_from(thread, stop, &self.filter);
+    }
+
+    pub fn on_exit(&self, thread: Pid) {
+        let mut state = lock(&self.state);
+        state.held.remove(&thread);
+        if let Some(tracee) = state.tracees.remove(&thread) {
+            tracee.release_debuggers();
+        }
+    }
+}
+
+impl State {
+    fn go_on_from(&mut self, thread: Pid, stop: Stop, filter: &Filter) {
+        let tracee = self.tracees.entry(thread).or_default();
+        if let Some(mask) = tracee.first_mask.take() {
+            let _ = trace::set_signal_mask(thread, mask);
+        }
         let signal = if let Stop::Signal(signal) = stop { signal } else { 0 };
         if !tracee.wanted_by.is_empty() {
-            state.tracees.remove(&thread).unwrap_or_default().detach(thread, signal);
+            self.tracees.remove(&thread).unwrap_or_default().detach(thread, signal);
             return;
         }
         match stop {
-            Stop::Signal(_) => tracee.defer_if_call_would_fail(thread, &self.filter),
+            Stop::Signal(_) => tracee.defer_if_call_would_fail(thread, filter),
             Stop::Call => tracee.end_deferral_if_call_is_over(thread),
             Stop::Group => {
                 let _ = trace::listen(thread);
                 return;
             }
-            Stop::Exec | Stop::Other => {}
+            Stop::Exec | Stop::Fork | Stop::Other => {}
         }
         let _ = match tracee.deferral {
             Some(_) => trace::resume_until_call(thread, signal),
@@ -185,14 +229,18 @@ impl Tracer {
         };
     }
 
-    pub fn on_exit(&self, thread: Pid) {
-        if let Some(tracee) = lock(&self.state).tracees.remove(&thread) {
-            tracee.release_debuggers();
+    fn has_deferred_fork(&self) -> bool {
+        self.tracees.values().flat_map(|tracee| &tracee.deferral).any(|it| it.is_forking)
+    }
+
+    fn pass_on_mask(&mut self, maker: Pid, child: Pid) {
+        if let Some(Tracee { deferral: Some(deferral), .. }) = self.tracees.get_mut(&maker) {
+            deferral.is_forking = false;
+            let mask = deferral.mask;
+            self.tracees.entry(child).or_default().first_mask = Some(mask);
         }
     }
-}
 
-impl State {
     /// Traces every thread of the caller's process, because a signal handler applies to all of
     /// them.
     fn seize_process_of(&mut self, caller: Pid, tree: &TaskTree) {
@@ -228,13 +276,20 @@ impl Tracee {
             && let Ok(mask) = trace::signal_mask(thread)
             && trace::set_signal_mask(thread, u64::MAX).is_ok()
         {
-            self.deferral = Some(Deferral { mask, under_way_since: None });
+            self.deferral =
+                Some(Deferral { mask, is_forking: is_fork(number), under_way_since: None });
         }
     }
 
     fn end_deferral_if_call_is_over(&mut self, thread: Pid) {
         let progress = trace::progress(thread).unwrap_or(Progress::Finished);
-        if let Some(deferral) = self.deferral.take_if(|_| progress != Progress::Entering) {
+        // A fork waits only for its turn to be counted, and no program expects it to be interrupted.
+        let is_over = |deferral: &mut Deferral| match progress {
+            Progress::Entering => false,
+            Progress::Interrupted => !deferral.is_forking,
+            Progress::Finished => true,
+        };
+        if let Some(deferral) = self.deferral.take_if(is_over) {
             let _ = trace::set_signal_mask(thread, deferral.mask);
             self.is_really_blocked =
                 progress == Progress::Interrupted && deferral.under_way_since.is_some();
@@ -264,7 +319,7 @@ fn installs_interrupting_handler(caller: &Caller) -> bool {
     ![libc::SIG_DFL, libc::SIG_IGN].contains(&handler) && flags & libc::SA_RESTART as usize == 0
 }
 
-/// The supervisor already wakes for SIGCHLD.
-fn wake_supervisor() -> Answer {
-    kill(Pid::this(), Signal::SIGCHLD).map(|()| Reply::Answered)
+fn is_fork(number: i32) -> bool {
+    let name = syscalls::Sysno::new(number as usize).map(|call| call.name());
+    matches!(name, Some("clone" | "fork" | "vfork"))
 }

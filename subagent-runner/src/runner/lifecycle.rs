@@ -134,7 +134,8 @@ mod tests {
             memory: 1,
             cpu_time: None,
             processes: 1,
-            max_file: 1,
+            max_file: None,
+            max_disk: 1,
         });
         let now = Duration::from_secs(30);
         (events.iter().map(|&event| lifecycle.on(event, now)).collect(), lifecycle)

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::SigSet;
+use nix::sys::signal::Signal::{self, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGTERM, SIGTSTP};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use serde::de::DeserializeOwned;
 
@@ -18,16 +19,24 @@ pub struct Link {
     inbox: Inbox,
     signals: SignalFd,
     closed: bool,
+    paused: bool,
 }
 
 impl Link {
     /// Blocks every signal, so call it before starting a thread.
     pub fn new() -> io::Result<Self> {
         SigSet::all().thread_set_mask()?;
-        let handled = [Signal::SIGCHLD, Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM];
+        let handled = [SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGTERM, SIGTSTP];
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         let signals = SignalFd::with_flags(&SigSet::from_iter(handled), flags)?;
-        Ok(Self { socket: io::stdin(), inbox: Inbox::default(), signals, closed: false })
+        let inbox = Inbox::default();
+        Ok(Self { socket: io::stdin(), inbox, signals, closed: false, paused: false })
+    }
+
+    /// Whether the task is to be paused. The dispatcher asks for that with SIGTSTP, and ends it with
+    /// SIGCONT, which also wakes a runner that somebody has stopped.
+    pub fn is_paused(&self) -> bool {
+        self.paused
     }
 
     /// Whether the dispatcher has gone, or a signal has asked the runner to exit.
@@ -46,7 +55,12 @@ impl Link {
         self.closed |= polled.is_err_and(|errno| errno != Errno::EINTR);
         let [signalled, _, readable] = sources.map(|source| source.any().unwrap_or(true));
         if signalled && let Ok(Some(signal)) = self.signals.read_signal() {
-            self.closed |= signal.ssi_signo != Signal::SIGCHLD as u32;
+            match Signal::try_from(signal.ssi_signo as i32) {
+                Ok(SIGCHLD) => {}
+                Ok(SIGTSTP) => self.paused = true,
+                Ok(SIGCONT) => self.paused = false,
+                _ => self.closed = true,
+            }
         }
         if readable {
             self.closed |= self.inbox.fill(self.socket.as_fd()).is_err();

@@ -1,9 +1,10 @@
 //! The runner process: set-up, then one task after another until its socket closes.
 
+mod clock;
+mod descriptors;
 mod lifecycle;
 mod link;
 mod meter;
-mod oversize;
 mod spawner;
 mod supervisor;
 mod warm;
@@ -71,7 +72,7 @@ fn serve(link: &mut Link, slot: &Path, descriptors: u64) -> io::Result<()> {
                 let _ = spawners.spawner_for(variant);
                 continue;
             }
-            Command::Stop(_) | Command::Release => continue,
+            Command::Stop(_) | Command::AddHelper(_) | Command::Release => continue,
         };
         let report = match spawners.start(*launch, link.take_fds(), tmpdir.path(), &mut servers) {
             Ok(task) => {

@@ -5,20 +5,21 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::ffi::{CString, OsString};
+use std::ffi::CString;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::Pid;
 
+use super::descriptors::Descriptors;
 use super::warm::{self, Key, Servers};
 use crate::broker::{Broker, Service, Session};
-use crate::protocol::{Launch, Limits};
+use crate::protocol::{Launch, Limits, REPLIES_FD};
 use crate::sandbox::{self, Variant};
 use crate::sys::process::{DeadMansSwitch, Rlimit};
 use crate::sys::vfork::{self, Exec, Step};
@@ -30,7 +31,6 @@ pub struct Started {
     pub pid: Pid,
     pub at: Instant,
     pub limits: Limits,
-    pub writable: Vec<OsString>,
     /// `None` without a sandbox, or without a broker.
     pub service: Option<Service>,
     /// Whether the first process is a fork of a warm interpreter.
@@ -56,13 +56,13 @@ struct Inherited {
     cpu_seconds: u64,
 }
 
-/// A process to start, with stdin, stdout, stderr and any ruleset.
+/// A process to start.
 struct SpawnRequest {
     program: CString,
     args: Vec<CString>,
     env: Vec<CString>,
     cwd: CString,
-    fds: Vec<OwnedFd>,
+    fds: Descriptors,
     rlimits: Vec<Rlimit>,
     own_session: bool,
 }
@@ -103,13 +103,10 @@ impl Spawners {
         servers: &mut Servers,
     ) -> Result<Started> {
         let limits = launch.limits;
-        let writable = std::mem::take(&mut launch.writable);
         if let Some(rules) = launch.sandbox.as_mut().and_then(|sandbox| sandbox.rules.take()) {
             self.system_files = Some(Arc::new(SystemFiles::new(Arc::new(rules))));
         }
-        if fds.len() != 3 + usize::from(launch.sandbox.is_some()) {
-            bail!("the runner is out of descriptors");
-        }
+        let fds = Descriptors::of(&launch, fds).context("the runner is out of descriptors")?;
         let variant = launch.sandbox.as_ref().map(|sandbox| sandbox.variant);
         let system_files = self.system_files.clone();
         let tree = self.tree.clone();
@@ -139,14 +136,17 @@ impl Spawners {
 
         let fork = launch.warmth.as_ref().and_then(|warmth| {
             let start_server = |key: &Key, socket: OwnedFd| {
-                let streams = [&socket; 3].into_iter().chain(fds.get(3));
                 let grouping = if own_session { c"session" } else { c"group" };
                 spawn(SpawnRequest {
                     program: key.program.clone(),
                     args: vec![key.program.clone(), warmth.server.clone(), grouping.into()],
                     env: key.env.clone(),
                     cwd: c"/".into(),
-                    fds: streams.map(OwnedFd::try_clone).collect::<Result<_, _>>()?,
+                    fds: Descriptors {
+                        stdio: [socket.try_clone()?, socket.try_clone()?, socket],
+                        replies: None,
+                        ruleset: fds.ruleset.as_ref().map(OwnedFd::try_clone).transpose()?,
+                    },
                     rlimits: vec![descriptors],
                     own_session,
                 })
@@ -173,7 +173,7 @@ impl Spawners {
             }
         };
         self.switch.set_group(pid);
-        Ok(Started { pid, at, limits, writable, service, was_warm: fork.is_some() })
+        Ok(Started { pid, at, limits, service, was_warm: fork.is_some() })
     }
 
     pub fn spawner_for(&mut self, variant: Variant) -> Result<&Spawner> {
@@ -207,8 +207,11 @@ impl Spawner {
 
 impl Inherited {
     fn rlimits_for(&self, limits: &Limits) -> Vec<Rlimit> {
-        let file_bytes = limits.file_size_limit().min(self.file_bytes);
-        let mut rlimits = vec![self.descriptors, (Resource::RLIMIT_FSIZE, file_bytes, file_bytes)];
+        let mut rlimits = vec![self.descriptors];
+        if let Some(bytes) = limits.file_size_limit() {
+            let bytes = bytes.min(self.file_bytes);
+            rlimits.push((Resource::RLIMIT_FSIZE, bytes, bytes));
+        }
         if let Some(cpu_time) = limits.cpu_time {
             // The meter enforces this limit. The rlimit is only a fallback, because it counts each
             // process separately and in whole seconds.
@@ -226,9 +229,10 @@ impl SpawnRequest {
             args: &self.args,
             env: &self.env,
             cwd: &self.cwd,
-            stdio: [0, 1, 2].map(|number| self.fds[number].as_fd()),
+            stdio: self.fds.stdio.each_ref().map(AsFd::as_fd),
+            also: self.fds.replies.as_ref().map(|pipe| (pipe.as_fd(), REPLIES_FD)),
             rlimits: &self.rlimits,
-            ruleset: self.fds.get(3).map(AsFd::as_fd),
+            ruleset: self.fds.ruleset.as_ref().map(AsFd::as_fd),
             own_session: self.own_session,
         };
         vfork::spawn(&exec).map_err(|(step, errno)| {

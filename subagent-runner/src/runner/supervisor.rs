@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, raise};
 use nix::unistd::Pid;
 
+use super::clock::Clock;
 use super::lifecycle::{Action, Event, Lifecycle};
 use super::link::Link;
 use super::meter::{self, Meter};
-use super::oversize;
 use super::spawner::Started;
 use super::warm::Servers;
 use crate::broker::{Service, Tracer};
@@ -20,6 +20,8 @@ use crate::watch::Findings;
 
 /// How long a process may take to die of SIGKILL before its runner is given up.
 const KILL_TIMEOUT: Duration = Duration::from_secs(3);
+/// How often a paused task is checked for processes that still run.
+const PAUSED_INTERVAL: Duration = Duration::from_secs(1);
 /// Traced threads can stop again as fast as they are resumed. This bound makes sure that the
 /// deadline is still checked.
 const MAX_WAITS_IN_A_ROW: usize = 256;
@@ -30,7 +32,7 @@ struct Supervisor<'a> {
     servers: &'a mut Servers,
     service: Option<Service>,
     first: Pid,
-    started: Instant,
+    clock: Clock,
     /// How and when the first process ended.
     exit: Option<(Exit, Duration)>,
     lifecycle: Lifecycle,
@@ -51,10 +53,10 @@ pub fn supervise(
         servers,
         service: task.service,
         first: task.pid,
-        started: task.at,
+        clock: Clock::since(task.at),
         exit: None,
         lifecycle: Lifecycle::new(&task.limits),
-        meter: Meter::new(task.limits, tree.clone()),
+        meter: Meter::new(task.limits, tree.clone(), tmpdir),
         next_poll: if task.limits.need_metering() { meter::INTERVAL } else { Duration::MAX },
     };
     let nothing_is_left = supervisor.watch();
@@ -62,26 +64,27 @@ pub fn supervise(
     let killed =
         if !nothing_is_left && ended_by_itself { tree.process_names() } else { Vec::new() };
     let all_dead = nothing_is_left || supervisor.kill_the_rest();
-    let Supervisor { service, exit, lifecycle, meter, .. } = supervisor;
+    let Supervisor { service, exit, lifecycle, meter, clock, .. } = supervisor;
 
+    let refused_at_limit = service.as_ref().and_then(Service::exceeded_limit);
     let (findings, broker_idle) = service.map_or((Findings::default(), true), Service::finish);
-    let (largest_file, tmpdir_is_clean) = tmpdir.reset().unwrap_or((0, false));
-    let size_limit = task.limits.file_size_limit();
-    let file_too_large = || {
+    let (leftovers, tmpdir_is_clean) = tmpdir.reset().unwrap_or_default();
+    let hit_max_file = task.limits.file_size_limit().is_some_and(|size_limit| {
         // A shell whose last command died of a signal exits with 128 and that signal's number.
         let deaths = [Exit::Signal(libc::SIGXFSZ), Exit::Code(128 + libc::SIGXFSZ)];
         exit.is_some_and(|(exit, _)| deaths.contains(&exit))
-            || largest_file == size_limit
-            || findings.removed_oversized_file
-            || task.limits.could_fill_a_file(task.at.elapsed())
-                && oversize::found_under(&task.writable, size_limit, task.at.elapsed())
-    };
-    let exceeded_limit = || meter.exceeded().or_else(|| file_too_large().then_some(Limit::MaxFile));
+            || leftovers.longest == size_limit
+            || findings.hit_max_file
+    });
+    let exceeded_limit = refused_at_limit
+        .or(meter.check_cpu_time().err())
+        .or(hit_max_file.then_some(Limit::MaxFile))
+        .or((leftovers.bytes > task.limits.max_disk).then_some(Limit::MaxDisk));
     Ending {
         exit: exit.map(|(exit, _)| exit),
-        stop: lifecycle.stop().or_else(|| exceeded_limit().map(Stop::Limit)),
+        stop: lifecycle.stop().or(exceeded_limit.map(Stop::Limit)),
         drain_cut: lifecycle.drain_cut(),
-        elapsed: exit.map_or_else(|| task.at.elapsed(), |(_, elapsed)| elapsed),
+        elapsed: exit.map_or_else(|| clock.elapsed(), |(_, elapsed)| elapsed),
         cpu_time: meter.cpu_time(),
         peak_bytes: meter.peak_bytes(),
         findings,
@@ -96,7 +99,7 @@ impl Supervisor<'_> {
     fn watch(&mut self) -> bool {
         loop {
             let event = self.next_event();
-            match self.lifecycle.on(event, self.started.elapsed()) {
+            match self.lifecycle.on(event, self.clock.elapsed()) {
                 Action::Wait => {}
                 Action::Terminate => self.tree.terminate(),
                 // A dispatcher that has gone is noticed on the next read.
@@ -111,14 +114,25 @@ impl Supervisor<'_> {
             match self.link.take() {
                 Ok(Some(Command::Stop(reason))) => return Event::Stop(reason),
                 Ok(Some(Command::Release)) => return Event::Released,
+                Ok(Some(Command::AddHelper(pid))) => {
+                    self.meter.add_helper(Pid::from_raw(pid));
+                    continue;
+                }
                 Ok(None) if !self.link.is_closed() => {}
                 _ => return Event::Abandoned,
             }
+            self.follow_pause();
             let wake = self.lifecycle.deadline().min(self.next_poll);
-            let sleep = wake.saturating_sub(self.started.elapsed());
+            let mut sleep = wake.saturating_sub(self.clock.elapsed());
+            if self.clock.is_paused() {
+                sleep = PAUSED_INTERVAL;
+            }
             let until_tracer_is_due = self.tracer().and_then(Tracer::run_pending).unwrap_or(sleep);
             self.link.wait(Some(sleep.min(until_tracer_is_due)), self.servers.exit_socket());
 
+            if let Some(limit) = self.service.as_ref().and_then(Service::exceeded_limit) {
+                return Event::Stop(Stop::Limit(limit));
+            }
             let was_running = self.exit.is_none();
             if !self.reap() {
                 return Event::AllExited;
@@ -126,7 +140,7 @@ impl Supervisor<'_> {
             if was_running && self.exit.is_some() {
                 return Event::FirstExited;
             }
-            let now = self.started.elapsed();
+            let now = self.clock.elapsed();
             if now >= self.lifecycle.deadline() {
                 return Event::Deadline;
             }
@@ -135,10 +149,22 @@ impl Supervisor<'_> {
                     service.add_thread_if_stuck();
                 }
                 match self.meter.poll() {
-                    Ok(pause) => self.next_poll = self.started.elapsed() + pause,
+                    Ok(pause) => self.next_poll = self.clock.elapsed() + pause,
                     Err(limit) => return Event::Stop(Stop::Limit(limit)),
                 }
             }
+        }
+    }
+
+    /// Stops or continues the task and its clock, as the dispatcher has asked.
+    fn follow_pause(&mut self) {
+        if self.link.is_paused() {
+            self.clock.pause();
+            // This is repeated, since a process can leave its group or be continued meanwhile.
+            self.tree.signal(&[Signal::SIGSTOP]);
+        } else if self.clock.is_paused() {
+            self.clock.resume();
+            self.tree.signal(&[Signal::SIGCONT]);
         }
     }
 
@@ -183,7 +209,7 @@ impl Supervisor<'_> {
     fn count(&mut self, Reaped { pid, exit, cpu_time, peak_bytes }: Reaped) {
         self.meter.add_reaped(cpu_time, peak_bytes);
         if pid == self.first {
-            self.exit.get_or_insert((exit, self.started.elapsed()));
+            self.exit.get_or_insert((exit, self.clock.elapsed()));
         }
     }
 

@@ -9,9 +9,9 @@
 //! runner. If anything fails before the fork reports that it is running, the script has not begun,
 //! so the runner starts the task cold.
 //!
-//! The runner sends a fork three 32-bit lengths, with the task's descriptors attached, and then
-//! three blocks of C strings: the working directory and `sys.path[0]`, the arguments, and the
-//! environment. The server and the fork reply with records of four 64-bit integers: see [`Record`].
+//! The runner sends a fork three 32-bit lengths and the number of the descriptor for replies, or 0,
+//! with the task's descriptors attached. Then come three blocks of C strings: the working directory
+//! and `sys.path[0]`, the arguments, and the environment. The server and the fork reply with records of four 64-bit integers: see [`Record`].
 
 use std::collections::VecDeque;
 use std::ffi::CString;
@@ -28,8 +28,9 @@ use nix::sys::socket::{MsgFlags, recv};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
+use super::descriptors::Descriptors;
 use crate::broker::Service;
-use crate::protocol::{Launch, Warmth};
+use crate::protocol::{Launch, REPLIES_FD, Warmth};
 use crate::sandbox::Variant;
 use crate::sys::process::{self, Reaped, Rlimit};
 use crate::tree::{self, Fork, Process, TaskTree};
@@ -67,8 +68,7 @@ impl Key {
 pub struct Task<'a> {
     pub launch: &'a Launch,
     pub warmth: &'a Warmth,
-    /// Its stdin, stdout, stderr and any ruleset.
-    pub fds: &'a [OwnedFd],
+    pub fds: &'a Descriptors,
     pub rlimits: &'a [Rlimit],
     pub service: Option<&'a Service>,
 }
@@ -256,8 +256,7 @@ impl Server {
         for &limit in *rlimits {
             process::set_limit_of(fork, limit)?;
         }
-        let fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
-        Outgoing::raw(request(launch, warmth)?, &fds).send(self.socket.as_fd())?;
+        Outgoing::raw(request(launch, warmth)?, &fds.all()).send(self.socket.as_fd())?;
         // A script must not run twice. Once the socket is shut, a fork that is late cannot begin.
         let answer = self.next_record().or_else(|_| {
             self.socket.shutdown(Shutdown::Read)?;
@@ -323,5 +322,6 @@ fn request(launch: &Launch, warmth: &Warmth) -> io::Result<Vec<u8>> {
         let length = u32::try_from(strings.len() - before).map_err(io::Error::other)?;
         lengths.extend(length.to_ne_bytes());
     }
-    Ok([lengths, strings].concat())
+    let replies_fd = if launch.has_replies_fd { REPLIES_FD } else { 0 };
+    Ok([&lengths[..], &replies_fd.to_ne_bytes(), &strings].concat())
 }

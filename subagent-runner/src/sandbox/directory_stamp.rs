@@ -11,10 +11,12 @@ pub struct DirectoryStamp {
 }
 
 impl DirectoryStamp {
+    /// Take it before the directory is listed.
     pub fn of(directory: &Path) -> Self {
         Self { directory: directory.to_owned(), changed_at: changed_at(directory) }
     }
 
+    /// Whether no entry has been added, removed or replaced since.
     pub fn is_unchanged(&self) -> bool {
         changed_at(&self.directory) == self.changed_at
     }

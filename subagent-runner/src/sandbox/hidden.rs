@@ -19,6 +19,9 @@ pub const SCRATCH_PREFIX: &str = ".dispatcher-scratch-";
 /// of its siblings, and `/var/tmp` has far fewer, and steadier, entries than `/tmp`.
 pub const DEFAULT_TEMP_ROOT: &str = "/var/tmp";
 
+/// Where they go while that place is full. It is in memory, and hidden in any case.
+pub const SPARE_TEMP_ROOT: &str = "/dev/shm";
+
 /// Directories under `/run` in which service managers and container engines keep credentials.
 const SECRET_STORES: &str = "agenix agenix.d cloud-init containerd containers credentials \
     credstore credstore.encrypted docker host keys secrets secrets.d user vault";
@@ -81,7 +84,8 @@ impl Hidden {
         // Inside another dispatcher's task, all of our own files are in that dispatcher's scratch
         // directory, so it must not be hidden.
         if !temp_root.iter().any(is_scratch_name) {
-            temp_roots.push(resolve(Path::new(DEFAULT_TEMP_ROOT)).into());
+            let usual = [DEFAULT_TEMP_ROOT, SPARE_TEMP_ROOT];
+            temp_roots.extend(usual.map(|root| resolve(Path::new(root)).into()));
         }
         Self {
             roots: roots.into_iter().map(|(root, secrecy)| (root.into(), secrecy)).collect(),

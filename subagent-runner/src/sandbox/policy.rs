@@ -18,7 +18,7 @@ use super::directory_stamp::DirectoryStamp;
 use super::hidden::{Hidden, Secrecy};
 use super::is_within;
 use super::public::{ETC, HeadStart, Survey, is_public_file};
-use super::rules::inode_at;
+use super::rules::{Inode, inode_at};
 
 /// Where the system keeps its programs, its libraries and the kernel's state.
 const SYSTEM_DIRECTORIES: &str =
@@ -31,6 +31,9 @@ const PACKAGE_DIRECTORIES: [&str; 2] = ["/opt", "/usr/local/etc"];
 /// How long the shared rules are reused. A `chmod` deep in `/etc` changes no directory that has a
 /// stamp, so it can take this long to be noticed.
 const BASE_LIFETIME: Duration = Duration::from_secs(1);
+/// They are also reused for this many times as long as their survey took, which is longer only if a
+/// directory with very many entries needs a rule for each.
+const SURVEY_BACK_OFF: u32 = 20;
 
 /// What a task may read before any grant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,7 +90,8 @@ pub(super) struct Base {
     /// The directories whose entries have separate rules. Rules bind to inodes, so they are out of
     /// date once an entry is added or replaced, as by log rotation.
     stamps: Vec<DirectoryStamp>,
-    made: Instant,
+    /// The inodes behind the rules outside `/etc`, which a mount changes without any stamp's notice.
+    inodes: HashSet<Inode>,
 }
 
 impl Base {
@@ -95,23 +99,28 @@ impl Base {
         path.ancestors().any(|ancestor| self.readable.contains(ancestor.as_os_str()))
     }
 
-    fn is_current(&self) -> bool {
-        self.made.elapsed() < BASE_LIFETIME && self.stamps.iter().all(DirectoryStamp::is_unchanged)
+    fn is_unchanged(&self) -> bool {
+        self.stamps.iter().all(DirectoryStamp::is_unchanged)
     }
+}
+
+struct KeptBase {
+    base: Arc<Base>,
+    expires: Instant,
 }
 
 /// Knows what is hidden on this machine, and keeps the rules that tasks share.
 pub struct Policy {
     hidden: Hidden,
-    bases: [Mutex<Option<Arc<Base>>>; 2],
+    bases: [Mutex<Option<KeptBase>>; 2],
     head_start: Mutex<Option<HeadStart>>,
 }
 
 impl Policy {
     /// `temp_root` is the canonical directory that holds this dispatcher's scratch directory, and
     /// `own` is what else it keeps from its tasks, such as its state.
-    pub fn new(temp_root: &Path, own: &[PathBuf], head_start: HeadStart) -> Self {
-        let head_start = Mutex::new(Some(head_start));
+    pub fn new(temp_root: &Path, own: &[PathBuf], head_start: Option<HeadStart>) -> Self {
+        let head_start = Mutex::new(head_start);
         Self { hidden: Hidden::new(temp_root, own), bases: Default::default(), head_start }
     }
 
@@ -148,10 +157,20 @@ impl Policy {
 
     fn base(&self, kind: ReadBase) -> Arc<Base> {
         let mut kept = crate::lock(&self.bases[kind as usize]);
-        match &*kept {
-            Some(base) if base.is_current() => Arc::clone(base),
-            _ => Arc::clone(kept.insert(Arc::new(self.survey(kind)))),
+        let unchanged = kept.as_ref().filter(|kept| kept.base.is_unchanged());
+        if let Some(KeptBase { base, expires }) = unchanged
+            && Instant::now() < *expires
+        {
+            return Arc::clone(base);
         }
+        let began = Instant::now();
+        let new = self.survey(kind);
+        // Each slot would build its ruleset again for a new base, so an equal one is not used.
+        let is_equal = |old: &&Arc<Base>| old.readable == new.readable && old.inodes == new.inodes;
+        let equal = unchanged.map(|kept| &kept.base).filter(is_equal).cloned();
+        let base = equal.unwrap_or_else(|| Arc::new(new));
+        let expires = Instant::now() + BASE_LIFETIME.max(began.elapsed() * SURVEY_BACK_OFF);
+        Arc::clone(&kept.insert(KeptBase { base, expires }).base)
     }
 
     fn survey(&self, kind: ReadBase) -> Base {
@@ -167,14 +186,19 @@ impl Policy {
         // A rule applies to its inode under every path. If a visible directory is bind-mounted at a
         // hidden path, a rule for the first would open the second.
         let hidden_inodes = self.hidden.inodes();
-        readable.retain(|path| inode_at(path).is_some_and(|inode| !hidden_inodes.contains(&inode)));
+        let mut inodes = HashSet::new();
+        readable.retain(|path| {
+            let inode = inode_at(path).filter(|inode| !hidden_inodes.contains(inode));
+            inodes.extend(inode);
+            inode.is_some()
+        });
         let early = crate::lock(&self.head_start).take().and_then(HeadStart::finish);
         let etc = early.unwrap_or_else(Survey::of_etc);
         readable.extend(etc.linked_files().filter(|file| self.hidden.secrecy(file).is_none()));
         readable.extend(etc.public);
         stamps.extend(etc.mixed);
         let readable = readable.into_iter().map(PathBuf::into_os_string).collect();
-        Base { kind, hidden: self.hidden.clone(), readable, stamps, made: Instant::now() }
+        Base { kind, hidden: self.hidden.clone(), readable, stamps, inodes }
     }
 
     /// Adds paths to `open` that together cover `path`, except for the hidden directories below it

@@ -23,7 +23,9 @@ pub enum Stop {
     Group,
     /// It has executed a new program.
     Exec,
-    /// It is new, has made a thread or a process, or was interrupted by the tracer.
+    /// It has made a thread or a process.
+    Fork,
+    /// It is new, or was interrupted by the tracer.
     Other,
 }
 
@@ -35,6 +37,9 @@ impl Stop {
             (0, CALL) => Self::Call,
             (0, signal) => Self::Signal(signal),
             (libc::PTRACE_EVENT_EXEC, _) => Self::Exec,
+            (libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK | libc::PTRACE_EVENT_CLONE, _) => {
+                Self::Fork
+            }
             (libc::PTRACE_EVENT_STOP, signal) if signal != libc::SIGTRAP => Self::Group,
             _ => Self::Other,
         }
@@ -100,8 +105,9 @@ pub fn detach(thread: Pid, signal: c_int) -> nix::Result<()> {
     request(libc::PTRACE_DETACH.into(), thread, signal.into())
 }
 
-/// At a [`Stop::Exec`], the id that the thread had before. Only a first thread keeps its id.
-pub fn id_before_exec(thread: Pid) -> nix::Result<Pid> {
+/// At a [`Stop::Exec`], the id that the thread had before, since only a first thread keeps its id.
+/// At a [`Stop::Fork`], the id of the new thread or process.
+pub fn id_in_event(thread: Pid) -> nix::Result<Pid> {
     // SAFETY: the request writes one `long`, and ignores the size.
     unsafe { fetch::<c_long>(libc::PTRACE_GETEVENTMSG.into(), thread) }
         .map(|id| Pid::from_raw(id as i32))

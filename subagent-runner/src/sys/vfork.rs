@@ -6,7 +6,7 @@
 use std::convert::Infallible;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::sys::prctl::set_pdeathsig;
@@ -26,6 +26,8 @@ pub struct Exec<'a> {
     pub cwd: &'a CStr,
     /// None of them may be 0, 1 or 2.
     pub stdio: [BorrowedFd<'a>; 3],
+    /// One more descriptor, and the number that it is to have.
+    pub also: Option<(BorrowedFd<'a>, RawFd)>,
     pub rlimits: &'a [Rlimit],
     pub ruleset: Option<BorrowedFd<'a>>,
     pub own_session: bool,
@@ -88,6 +90,14 @@ fn become_script(shared: &Shared<'_>) -> Result<Infallible, (Step, Errno)> {
         .map_err(|errno| (Step::EnterDirectory, errno))?;
     if let Some(ruleset) = exec.ruleset {
         super::enter_domain(ruleset).map_err(|errno| (Step::EnterSandbox, errno))?;
+    }
+    // This comes last, because it may replace any of the runner's descriptors, the ruleset too.
+    if let Some((fd, number)) = exec.also {
+        // SAFETY: the child has a descriptor table of its own, and uses none of it after this.
+        Errno::result(unsafe { libc::dup2(fd.as_raw_fd(), number) })
+            .map_err(|errno| (Step::Prepare, errno))?;
+        // SAFETY: the command takes an integer. `dup2` leaves the flag set if both numbers are equal.
+        unsafe { libc::fcntl(number, libc::F_SETFD, 0) };
     }
     // SAFETY: the path is a C string, and both arrays hold C strings and end with a null pointer.
     unsafe { libc::execve(exec.program.as_ptr(), shared.argv.as_ptr(), shared.envp.as_ptr()) };

@@ -12,6 +12,7 @@
 
 pub(crate) mod files;
 pub(crate) mod harmless;
+mod oversize;
 mod refusal_log;
 pub(crate) mod resolve;
 pub(crate) mod system_files;
@@ -21,6 +22,7 @@ pub(crate) mod wider_remedy;
 use std::ffi::OsString;
 
 pub use files::refusal_to_this_process;
+pub(crate) use oversize::Oversize;
 pub use refusal_log::RefusalLog;
 use serde::{Deserialize, Serialize};
 pub(crate) use used_files::UsedFiles;
@@ -34,8 +36,8 @@ pub struct Findings {
     pub refusals: RefusalLog,
     /// The files that the task used, if the dispatcher asked for them.
     pub files: FileLists,
-    /// Whether the task removed a file that had run into `max_file`.
-    pub removed_oversized_file: bool,
+    /// Whether a file that the task wrote ran into `max_file`.
+    pub hit_max_file: bool,
 }
 
 /// How much of a task the broker could see.

@@ -26,6 +26,7 @@ use crate::core::finish::Failure;
 use crate::core::outcome::{Health, Outcome, Status, full_name};
 use crate::engine::dispatcher::Dispatcher;
 use crate::features::context::{CancelReason, Rejection};
+use crate::resources::pause::Deadline;
 
 /// The most goals that may wait for `--max-agents` without holding up other tasks.
 const MAX_UNCOUNTED_GOALS: usize = 1000;
@@ -224,7 +225,7 @@ impl EarlyStop {
     }
 
     fn after(self, deadline: Duration) -> AbortOnDropHandle<()> {
-        let waiting = tokio::time::sleep(deadline);
+        let waiting = Deadline::after(deadline).wait();
         AbortOnDropHandle::new(tokio::spawn(
             waiting.map(move |()| self.stop(CancelReason::Deadline)),
         ))

@@ -88,7 +88,7 @@ impl Resume {
     }
 
     pub(crate) async fn record_start(&self, key: &Key) -> Result<()> {
-        self.record.update(key.digest, &key.name, None).await?;
+        self.record.record_start(key.digest, &key.name).await?;
         if self.retry_unknown && self.record.was_unfinished(&key.name) {
             self.record.forget_earlier_starts(key.digest, &key.name).await?;
         }

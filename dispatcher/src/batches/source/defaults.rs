@@ -53,6 +53,12 @@ impl Defaults {
         Ok(tools)
     }
 
+    /// The files that hold the secrets among these defaults.
+    pub(crate) fn secret_files(&self) -> Vec<PathBuf> {
+        let config = self.tools.file.clone().filter(|_| self.config.spells_out_a_secret());
+        self.apply(Task::default()).secret_files().chain(config).collect()
+    }
+
     /// Gives every task these arguments, before its own.
     #[must_use]
     pub fn with_args(mut self, args: Vec<OsString>) -> Self {

@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 
 use super::Defaults;
 use super::ids::Ids;
+use super::secret_files::SecretFiles;
 use crate::batches::item::BatchTask;
 use crate::core::json::entry::{Entry, Fault, LineIndex, Tables, describe};
 use crate::core::task::{Site, Task};
@@ -22,6 +23,8 @@ pub struct Manifest {
     site: Site,
     /// The flags, over the manifest's defaults, over the configuration's.
     defaults: Task,
+    /// Whether its own `[defaults]` hold the value of a secret.
+    defaults_spell_out_a_secret: bool,
     tasks: Vec<Entry>,
 }
 
@@ -48,20 +51,41 @@ impl Manifest {
         let defaults = defaults
             .and_then(|defaults| with_model(defaults, model))
             .map_err(|fault| locate(path, &fault))?;
+        let defaults_spell_out_a_secret = defaults.spells_out_a_secret();
         let mut defaults = beneath.flags.clone().over(&defaults).over(&beneath.config);
         defaults.cwd.get_or_insert_with(|| directory.clone());
-        Ok(Some(Self { path: path.to_owned(), directory, site: beneath.site, defaults, tasks }))
+        Ok(Some(Self {
+            path: path.to_owned(),
+            directory,
+            site: beneath.site,
+            defaults,
+            defaults_spell_out_a_secret,
+            tasks,
+        }))
     }
 
     pub fn count(&self) -> usize {
         self.tasks.len()
     }
 
-    /// Finds the first fault in any task, and reserves their ids.
-    pub fn check(&self, ids: &mut Ids) -> Result<()> {
-        let check = |entry| match self.checked_task(entry)?.id {
-            Some(id) if !ids.reserve(&id) => Err(entry.fault(format!("the id `{id}` is repeated"))),
-            _ => Ok(()),
+    /// Finds the first fault in any task, reserves their ids, and notes where their secrets are.
+    pub fn check(&self, ids: &mut Ids, secret_files: &mut SecretFiles) -> Result<()> {
+        let itself = self.directory.join(self.path.file_name().unwrap_or_default());
+        let check = |entry: &Entry| {
+            let own = parse(entry, &self.directory, self.site)?;
+            if own.spells_out_a_secret() && self.count() > 1 {
+                secret_files.add_private(&itself);
+            }
+            let holds_its_secret = own.spells_out_a_secret() || self.defaults_spell_out_a_secret;
+            let task = own.over(&self.defaults);
+            task.check().map_err(|message| entry.fault(message))?;
+            secret_files.add(&task, holds_its_secret.then_some(&*itself));
+            match task.id {
+                Some(id) if !ids.reserve(&id) => {
+                    Err(entry.fault(format!("the id `{id}` is repeated")))
+                }
+                _ => Ok(()),
+            }
         };
         self.tasks.iter().try_for_each(check).map_err(|fault| locate(&self.path, &fault))
     }
@@ -76,12 +100,6 @@ impl Manifest {
 
     fn task(&self, entry: &Entry) -> Result<Task, Fault> {
         Ok(parse(entry, &self.directory, self.site)?.over(&self.defaults))
-    }
-
-    fn checked_task(&self, entry: &Entry) -> Result<Task, Fault> {
-        let task = self.task(entry)?;
-        task.check().map_err(|message| entry.fault(message))?;
-        Ok(task)
     }
 }
 

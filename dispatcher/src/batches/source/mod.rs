@@ -4,6 +4,7 @@ mod defaults;
 mod directory;
 mod ids;
 mod manifest;
+mod secret_files;
 mod select;
 mod stream;
 mod toml;
@@ -17,6 +18,7 @@ use futures_util::stream::{self as streams, BoxStream, StreamExt};
 use globset::Glob;
 pub(crate) use ids::Ids;
 use manifest::Manifest;
+use secret_files::SecretFiles;
 use tokio_util::sync::CancellationToken;
 
 pub use super::item::{BatchTask, Item, id_of};
@@ -36,6 +38,7 @@ pub struct Sources {
     sources: Vec<Source>,
     defaults: Arc<Defaults>,
     ids: Ids,
+    secret_files: SecretFiles,
     /// The lines of `--each`.
     targets: Option<Arc<[String]>>,
     only: Vec<Glob>,
@@ -48,6 +51,7 @@ impl Sources {
             sources: Vec::new(),
             defaults: defaults.into(),
             ids: Ids::default(),
+            secret_files: SecretFiles::default(),
             targets: None,
             only: Vec::new(),
         };
@@ -66,7 +70,7 @@ impl Sources {
         } else if path.is_dir() {
             Ok(Source::Scripts(directory::scripts(&defaults.caller.join(path))?))
         } else if let Some(manifest) = Manifest::read(path, defaults)? {
-            manifest.check(&mut self.ids)?;
+            manifest.check(&mut self.ids, &mut self.secret_files)?;
             Ok(Source::Manifest(Box::new(manifest)))
         } else {
             Ok(Source::Scripts(Vec::from_iter(defaults.script(path, Task::default()).script)))
@@ -103,20 +107,29 @@ impl Sources {
 
     /// How many tasks there are, if that is known before they have been read.
     pub fn count(&self) -> Option<usize> {
+        let tasks = self.count_as_written().filter(|_| self.only.is_empty())?;
+        Some(tasks * self.targets.as_ref().map_or(1, |targets| targets.len()))
+    }
+
+    fn count_as_written(&self) -> Option<usize> {
         let counts = self.sources.iter().map(|source| match source {
             Source::Scripts(scripts) => Some(scripts.len()),
             Source::Manifest(manifest) => Some(manifest.count()),
             Source::Stdin => None,
         });
-        let tasks = counts.sum::<Option<usize>>().filter(|_| self.only.is_empty())?;
-        Some(tasks * self.targets.as_ref().map_or(1, |targets| targets.len()))
+        counts.sum()
     }
 
     /// The tasks in order, each with an id. Stdin is read until it ends, or soon after `cancel`.
     pub fn into_stream(self, cancel: CancellationToken) -> BoxStream<'static, Item> {
-        let Self { sources, defaults, mut ids, targets, only } = self;
+        let count = self.count_as_written();
+        let Self { sources, defaults, mut ids, secret_files, targets, only } = self;
+        let mut withheld = secret_files.into_withheld(&defaults.apply(Task::default()), count);
+        let mut with_withheld =
+            move |one: BatchTask| BatchTask { withheld: withheld.up_to(&one.task), ..one };
         let of_source = move |source: Source| source.into_stream(Arc::clone(&defaults), &cancel);
-        let mut items = streams::iter(sources).flat_map(of_source).boxed();
+        let items = streams::iter(sources).flat_map(of_source);
+        let mut items = items.map(move |item| item.map(&mut with_withheld)).boxed();
         if let Some(targets) = targets {
             items =
                 items.flat_map(move |item| select::for_each(item, Arc::clone(&targets))).boxed();

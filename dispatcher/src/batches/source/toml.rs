@@ -7,9 +7,18 @@ use toml::de::{DeTable, DeValue};
 
 use crate::core::json::entry::{Entry, Fault, LineIndex, Tables, unknown_field};
 
+/// The parser takes up to 150 times as much memory as its text.
+const MAX_BYTES: usize = 4 << 20;
 const TABLE_NAMES: [&str; 4] = ["defaults", "model", "task", "tool"];
 
 pub fn tables(text: &str) -> Result<Tables, Fault> {
+    if text.len() > MAX_BYTES {
+        let message = format!(
+            "a TOML file may have {} MiB; write so many tasks as JSON Lines, in a .jsonl file",
+            MAX_BYTES >> 20
+        );
+        return Err(Fault { line: 1, message });
+    }
     let lines = LineIndex::new(text);
     let root = DeTable::parse(text).map_err(|error| Fault {
         line: lines.line_at(error.span().map_or(0, |span| span.start)),

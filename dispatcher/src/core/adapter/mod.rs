@@ -2,6 +2,7 @@
 
 mod exit;
 mod nagios;
+mod perfdata;
 mod text;
 
 use subagent_runner::protocol::Exit;

@@ -2,99 +2,88 @@
 //!
 //! ```text
 //! SUMMARY | PERFDATA
-//! more text
-//! more text | PERFDATA
+//! long output
+//! long output | PERFDATA
 //! PERFDATA
 //! ```
-//!
-//! Perfdata is `'label'=value[unit];[warn];[crit];[min];[max]`, separated by spaces.
 
-use serde_json::{Map, Number, Value, json};
+use serde_json::{Map, Value, json};
 
 use super::Context;
+use super::perfdata::{self, Measurement};
 use crate::core::json::Json;
 use crate::core::output::plain_text;
+use crate::core::text;
 
 /// The severity for each exit code.
 const SEVERITIES: [&str; 4] = ["ok", "warning", "critical", "unknown"];
+/// Nagios keeps no more of a plugin's output either.
+const MAX_LONG_OUTPUT_BYTES: usize = 8 << 10;
 
 /// `None` for an exit code that plugins do not use.
 pub fn result(code: i32, stdout: &[u8], context: &Context<'_>) -> Option<Json> {
     let severity = *SEVERITIES.get(usize::try_from(code).ok()?)?;
     let stdout = context.mask.text(&plain_text(stdout));
-    let stdout = stdout.trim_start_matches(crate::core::text::BOM).trim_start();
+    let stdout = stdout.trim_start_matches(text::BOM).trim_start();
     let (first, rest) = stdout.split_once('\n').unwrap_or((stdout, ""));
-    let (summary, perfdata) = first.split_once('|').unwrap_or((first, ""));
+    let has_perfdata = |(_, after): &(&str, &str)| after.contains('=') || after.trim().is_empty();
+    let (summary, after_bar) = first.split_once('|').filter(has_perfdata).unwrap_or((first, ""));
     let summary = if summary.is_empty() { context.cause.unwrap_or("no output") } else { summary };
+    let (long_output, later_measurements) = split_long_output(rest);
 
     let mut metrics = Map::new();
     let mut units = Map::new();
-    let more_perfdata = rest.split_once('|').map_or("", |(_, perfdata)| perfdata);
-    for (label, value, unit) in measurements(perfdata).chain(measurements(more_perfdata)) {
-        if !unit.is_empty() {
-            units.insert(label.clone(), unit.into());
+    let mut thresholds = Map::new();
+    for measurement in perfdata::lenient(after_bar).chain(later_measurements) {
+        let Some(value) = measurement.value else { continue };
+        if !measurement.unit.is_empty() {
+            units.insert(measurement.label.clone(), measurement.unit.into());
         }
-        metrics.insert(label, value.into());
+        if !measurement.thresholds.is_empty() {
+            thresholds.insert(measurement.label.clone(), measurement.thresholds.into());
+        }
+        metrics.insert(measurement.label, value.into());
     }
     let mut result = json!({ "healthy": code == 0 });
     if code != 0 {
         result["severity"] = severity.into();
     }
     result["summary"] = context.mask.line(summary, context.summary_chars).into();
+    if !long_output.is_empty() {
+        result["long_output"] = long_output.into();
+    }
     result["metrics"] = Value::Object(metrics);
-    if !units.is_empty() {
-        result["units"] = Value::Object(units);
+    for (name, by_label) in [("units", units), ("thresholds", thresholds)] {
+        if !by_label.is_empty() {
+            result[name] = Value::Object(by_label);
+        }
     }
     Some(Json::of(&result))
 }
 
-/// The label, value and unit of each measurement. A measurement is left out if its value is not a
-/// number, such as `U` for unknown.
-fn measurements(perfdata: &str) -> impl Iterator<Item = (String, Number, &str)> {
-    let mut rest = perfdata;
-    let pairs = std::iter::from_fn(move || {
-        rest = rest.trim_start();
-        let (label, after) = match rest.strip_prefix('\'') {
-            Some(quoted) => quoted.split_once("'=")?,
-            None => rest.split_once('=')?,
-        };
-        let (data, others) = after.split_once(char::is_whitespace).unwrap_or((after, ""));
-        rest = others;
-        Some((label, data))
-    });
-    pairs.filter_map(|(label, data)| {
-        let value = data.split(';').next()?;
-        let number = value.trim_end_matches(|c: char| !c.is_ascii_digit() && c != '.');
-        // Plugins that follow the locale write a decimal comma.
-        let digits = number.replace(',', ".");
-        let parsed = digits.parse().ok().or_else(|| Number::from_f64(digits.parse().ok()?))?;
-        let unit = value[number.len()..].trim_end_matches(',');
-        Some((label.replace("''", "'"), parsed, unit))
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    #[test]
-    fn perfdata_is_read_as_plugins_write_it() {
-        let found =
-            measurements(" /=2643MB;5948;5958 'it''s on'=-.5% gone=U;; t=0,25s, n=007 e=1e3");
-        let found: Vec<String> =
-            found.map(|(label, value, unit)| format!("{label}:{value}{unit}")).collect();
-        assert_eq!(found, ["/:2643MB", "it's on:-0.5%", "t:0.25s", "n:7.0", "e:1000.0"]);
-    }
-
-    proptest! {
-        #![proptest_config(crate::core::seeded())]
-
-        #[test]
-        fn a_measurement_is_found_before_any_noise(label in "[a-z '/é]{1,8}", value: i64, noise in ".{0,20}") {
-            let perfdata = format!("'{}'={value}KB;1;2 {noise}", label.replace('\'', "''"));
-            prop_assert_eq!(measurements(&perfdata).collect::<Vec<_>>().swap_remove(0), (label, value.into(), "KB"));
+/// The text and the measurements in the lines after the first. A bar there may as well be part of
+/// the text, as in a shell command or a table. So only what is wholly perfdata is taken for that.
+fn split_long_output(lines: &str) -> (String, Vec<Measurement<'_>>) {
+    let mut kept = Vec::new();
+    let mut measurements = Vec::new();
+    let mut is_after_bar = false;
+    for line in lines.lines() {
+        let at_bar =
+            line.rsplit_once('|').and_then(|(text, after)| Some((text, perfdata::strict(after)?)));
+        if let Some((text, found)) = at_bar {
+            is_after_bar = true;
+            kept.push(if found.is_empty() { line } else { text }.trim_end());
+            measurements.extend(found);
+        } else if let Some(found) = perfdata::strict(line).filter(|_| is_after_bar) {
+            measurements.extend(found);
+        } else {
+            is_after_bar = false;
+            kept.push(line.trim_end());
         }
     }
+    let whole = kept.join("\n");
+    let whole = whole.trim_matches('\n');
+    let start = &whole[..text::boundary(whole, MAX_LONG_OUTPUT_BYTES)];
+    let cut_mark = if start.len() < whole.len() { "…" } else { "" };
+    ([start, cut_mark].concat(), measurements)
 }

@@ -5,17 +5,20 @@ pub mod entry;
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::de::{Deserializer, Error as _, MapAccess, Visitor};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use document::Document;
 
 /// One JSON value on one line. Only whitespace outside strings has been dropped: big integers,
-/// key order and the spelling of numbers are as they were written.
-#[derive(Clone, Debug, Serialize)]
-pub struct Json(Box<RawValue>);
+/// key order and the spelling of numbers are as they were written. Its clones share the text.
+#[derive(Clone, Debug)]
+// The box is kept, since moving a large result out of it would copy that.
+#[expect(clippy::redundant_allocation)]
+pub struct Json(Arc<Box<RawValue>>);
 
 impl Json {
     /// The JSON text.
@@ -24,7 +27,7 @@ impl Json {
     }
 
     pub(crate) fn into_string(self) -> String {
-        Box::<str>::from(self.0).into()
+        Box::<str>::from(Arc::unwrap_or_clone(self.0)).into()
     }
 
     pub(crate) fn raw(&self) -> &RawValue {
@@ -33,7 +36,7 @@ impl Json {
 
     /// Serializes one of this crate's own values. That cannot fail, since all their keys are strings.
     pub(crate) fn of(value: &impl Serialize) -> Self {
-        Self(serde_json::value::to_raw_value(value).unwrap_or_default())
+        Self(serde_json::value::to_raw_value(value).unwrap_or_default().into())
     }
 
     pub(crate) fn empty_object() -> Self {
@@ -41,7 +44,7 @@ impl Json {
     }
 
     pub(crate) fn from_compact(text: Vec<u8>) -> Option<Self> {
-        RawValue::from_string(String::from_utf8(text).ok()?).ok().map(Self)
+        RawValue::from_string(String::from_utf8(text).ok()?).ok().map(|raw| Self(raw.into()))
     }
 
     fn from_raw(raw: &RawValue) -> Result<Self, &'static str> {
@@ -64,6 +67,12 @@ impl FromStr for Json {
 
     fn from_str(text: &str) -> serde_json::Result<Self> {
         serde_json::from_str(text)
+    }
+}
+
+impl Serialize for Json {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        self.raw().serialize(out)
     }
 }
 

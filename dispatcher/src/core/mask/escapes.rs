@@ -1,11 +1,13 @@
-//! The ways in which JSON, Python and URLs write one character.
+//! The ways in which JSON, Python, shells, HTML and URLs write one character.
 //!
 //! | Escape | Example | Used for |
 //! |---|---|---|
 //! | UTF-16 units | `\u00e9` | any character |
-//! | UTF-8 bytes | `%C3%A9`, `\xc3\xa9` | all but ASCII letters and digits |
+//! | UTF-8 bytes | `%C3%A9`, `\xc3\xa9`, `\303\251` | all but ASCII letters and digits |
 //! | short | `\"`, `\n` | all but ASCII letters and digits |
 //! | form | `+` | a space |
+//! | entity | `&amp;`, `&#39;` | the five characters that HTML reserves |
+//! | quoted quote | `'\''`, `'"'"'`, `''` | `'` and `"`, in a shell, SQL or CSV |
 //!
 //! JSON inside a JSON string is escaped again, which multiplies its backslashes. Up to three such
 //! levels are recognised.
@@ -14,8 +16,11 @@
 const MAX_SHORT_BACKSLASHES: usize = 7;
 /// Three levels turn `é` into `\\\\u00e9`.
 const MAX_HEX_BACKSLASHES: usize = 4;
-/// The most bytes that an escape takes for one byte of a secret, as in `\\\\u0041`.
-pub const MAX_GROWTH: usize = MAX_HEX_BACKSLASHES + "u0041".len();
+/// The most bytes that an escape takes for one byte of a secret. The longest is a quoted quote that
+/// has been quoted or escaped again.
+pub const MAX_GROWTH: usize = 24;
+/// An escape begins with one of these.
+pub const FIRST_BYTES: &[u8] = b"\\%+&'\"";
 
 /// Calls `found` with the length of each spelling of `character` that `text` starts with.
 pub fn for_each_spelling(character: char, text: &[u8], mut found: impl FnMut(usize)) {
@@ -27,6 +32,19 @@ pub fn for_each_spelling(character: char, text: &[u8], mut found: impl FnMut(usi
     }
     if first == b'+' && character == ' ' {
         found(1);
+    }
+    if first == b'&' {
+        for entity in entities(character).iter().filter(|it| text.starts_with(it.as_bytes())) {
+            found(entity.len());
+        }
+    }
+    if matches!(character, '\'' | '"') {
+        // Each way of quoting a quote gives some run of quotes and backslashes that holds it.
+        let run = text.iter().take(MAX_GROWTH).take_while(|byte| b"'\"\\".contains(byte));
+        let lengths = (1..).zip(run).skip_while(|&(_, &byte)| byte != plain[0]);
+        for (length, _) in lengths.filter(|&(_, &byte)| byte != b'\\') {
+            found(length);
+        }
     }
     if first != b'\\' && first != b'%' {
         return;
@@ -52,6 +70,8 @@ pub fn for_each_spelling(character: char, text: &[u8], mut found: impl FnMut(usi
 pub fn markers(character: char) -> &'static [&'static str] {
     match character {
         ' ' => &[r"\", "%", "+"],
+        '\'' | '"' => &[r"\", "%", "&", "'", "\""],
+        '&' | '<' | '>' => &[r"\", "%", "&"],
         _ if character.is_ascii_alphanumeric() => &[r"\u", r"\\"],
         _ => &[r"\", "%"],
     }
@@ -62,7 +82,8 @@ pub fn beginnings(character: char) -> Vec<String> {
     // A hex letter may be in either case, so a beginning stops before the first one.
     let digits = |hex: String| hex.chars().take_while(char::is_ascii_digit).collect::<String>();
     let unit = digits(format!("{:04x}", character.encode_utf16(&mut [0; 2])[0]));
-    let byte = digits(format!("{:02x}", character.to_string().as_bytes()[0]));
+    let first_byte = character.to_string().as_bytes()[0];
+    let byte = digits(format!("{first_byte:02x}"));
 
     let mut beginnings = Vec::new();
     let mut add_with_backslashes = |max_backslashes: usize, rest: String| {
@@ -72,12 +93,25 @@ pub fn beginnings(character: char) -> Vec<String> {
     if !character.is_ascii_alphanumeric() {
         add_with_backslashes(MAX_HEX_BACKSLASHES, format!("x{byte}"));
         add_with_backslashes(MAX_SHORT_BACKSLASHES, short_escape(character).to_string());
+        add_with_backslashes(MAX_HEX_BACKSLASHES, format!("{first_byte:03o}"));
         beginnings.push(format!("%{byte}"));
     }
+    beginnings.extend(entities(character).iter().map(|&entity| entity.to_owned()));
     if character == ' ' {
         beginnings.push("+".to_owned());
     }
     beginnings
+}
+
+fn entities(character: char) -> &'static [&'static str] {
+    match character {
+        '&' => &["&amp;"],
+        '<' => &["&lt;"],
+        '>' => &["&gt;"],
+        '"' => &["&quot;", "&#34;"],
+        '\'' => &["&apos;", "&#39;", "&#x27;"],
+        _ => &[],
+    }
 }
 
 /// What follows the backslash in the short escape of `character`.
@@ -100,11 +134,17 @@ fn strip_utf16_escapes(character: char, mut text: &[u8]) -> Option<&[u8]> {
     Some(text)
 }
 
-/// The rest of `text`, if it starts with `bytes` written like `%C3%A9` or `\xc3\xa9`.
+/// The rest of `text`, if it starts with `bytes` written like `%C3%A9`, `\xc3\xa9` or `\303\251`.
 fn strip_byte_escapes<'a>(bytes: &[u8], mut text: &'a [u8]) -> Option<&'a [u8]> {
     for &byte in bytes {
-        let hex = text.strip_prefix(b"%").or_else(|| strip_backslashes_and(b'x', text))?;
-        text = strip_hex(hex, 2, byte.into())?;
+        let hex = text.strip_prefix(b"%").or_else(|| strip_backslashes_and(b'x', text));
+        text = match hex {
+            Some(hex) => strip_hex(hex, 2, byte.into())?,
+            None => {
+                let [first, rest @ ..] = [byte >> 6, byte >> 3 & 7, byte & 7].map(|it| b'0' + it);
+                strip_backslashes_and(first, text)?.strip_prefix(&rest)?
+            }
+        };
     }
     Some(text)
 }

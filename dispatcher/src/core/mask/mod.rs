@@ -1,5 +1,6 @@
 //! Keeping the values of secrets out of outcomes and logs.
 
+pub mod dotenv;
 mod escapes;
 mod search;
 
@@ -23,7 +24,7 @@ const MIN_PART_BYTES: usize = 6;
 /// Masking these would turn an unhealthy result into a healthy one.
 const HEALTH_WORDS: [&str; 4] = ["healthy", "severity", "warning", "unknown"];
 
-/// Replaces secrets with `***`, also where JSON, a Python `repr` or a URL has escaped them.
+/// Replaces secrets with `***`, also where JSON, Python, a shell, HTML or a URL has escaped them.
 #[derive(Clone, Default)]
 pub struct Mask {
     /// `None` if there are no secrets.

@@ -10,6 +10,8 @@ use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
 use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use memchr::memmem;
 
 use super::escapes;
 
@@ -17,6 +19,8 @@ use super::escapes;
 const PREFIX_CHARS: usize = 16;
 /// A DFA is the fastest kind of automaton, but it takes tens of kilobytes for each secret.
 const MAX_SECRETS_IN_DFA: usize = 100;
+
+const BASIC: &str = "Basic ";
 
 pub struct Searcher {
     /// The longest comes first, because one secret may begin with another.
@@ -34,7 +38,7 @@ impl Searcher {
         let beginnings = AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostFirst)
             .kind(kind)
-            .build(secrets.iter().flat_map(|secret| beginnings(secret)))
+            .build(secrets.iter().flat_map(|secret| beginnings(secret)).chain([BASIC.into()]))
             .context("the secrets are too long to mask")?;
         Ok(Self { secrets, beginnings })
     }
@@ -54,8 +58,23 @@ impl Searcher {
                     return Some(start..start + length);
                 }
             }
+            if let Some(login) = self.basic_login_at(text, start) {
+                return Some(login);
+            }
             from = start + 1;
         }
+    }
+
+    /// The Base64 of a header such as `Authorization: Basic dXNlcjpwYXNz`, if it holds a secret.
+    /// `curl -v` and debug logs print it.
+    fn basic_login_at(&self, text: &[u8], start: usize) -> Option<Range<usize>> {
+        let encoded = text[start..].strip_prefix(BASIC.as_bytes())?;
+        let is_base64 = |byte: &&u8| byte.is_ascii_alphanumeric() || b"+/=".contains(byte);
+        let length = encoded.iter().take_while(is_base64).count();
+        let login = BASE64_STANDARD.decode(&encoded[..length]).ok()?;
+        let is_in_login = |secret: &String| memmem::find(&login, secret.as_bytes()).is_some();
+        let start = start + BASIC.len();
+        self.secrets.iter().any(is_in_login).then_some(start..start + length)
     }
 }
 
@@ -92,12 +111,13 @@ impl Comparison {
     /// The length of the longest spelling of `secret` that `text` starts with.
     fn matched_length(&mut self, secret: &str, text: &[u8]) -> Option<usize> {
         // Most comparisons are decided before the first escape, and up to there bytes are enough.
-        let is_plain = |(wanted, found): &(u8, &u8)| wanted == *found && !b"\\%".contains(found);
+        let is_plain =
+            |(wanted, found): &(u8, &u8)| wanted == *found && !escapes::FIRST_BYTES.contains(found);
         let plain_length = secret.bytes().zip(text).take_while(is_plain).count();
         if plain_length == secret.len() {
             return Some(plain_length);
         }
-        if !b"\\%+".contains(text.get(plain_length)?) {
+        if !escapes::FIRST_BYTES.contains(text.get(plain_length)?) {
             return None;
         }
         let rest = secret.get(plain_length..)?;

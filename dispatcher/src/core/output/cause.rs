@@ -28,6 +28,13 @@ static ONLY_MENTIONS_ERROR: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
+/// Lines with which Perl, make and compilers give up, after they have said why.
+static ONLY_GIVES_UP: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?-u)^BEGIN failed--|^BEGIN not safe after errors|^Compilation failed in require|^Execution of .* aborted due to compilation errors|had compilation errors\.$|has too many errors\.$|^g?make(?:\[\d+\])?: \*\*\* \[.*\] Error \d+$|^collect2: error: ld returned",
+    )
+});
+
 /// What was found in stderr.
 #[derive(Debug, Default)]
 pub struct Stderr {
@@ -119,6 +126,9 @@ impl Reader {
             && READS_AS_ERROR.is_match(line)
             && !ONLY_MENTIONS_ERROR.is_match(line)
         {
+            if !self.last_line.is_empty() && ONLY_GIVES_UP.is_match(line) {
+                return;
+            }
             line.clone_into(&mut self.error);
         }
         line.clone_into(&mut self.last_line);

@@ -201,8 +201,13 @@ impl Rule {
             self.open_indent = Some(indent);
             let Err(flaw) = self.advance(line, ends_line) else { return };
             self.open_indent = None;
+            let trimmed = line.trim_ascii_end();
+            // A script that has printed one array is likely to have meant another.
+            let follows_array = self.container_text.starts_with(b"[");
             if self.is_container
-                && (flaw == Flaw::CutShort || shape::opens_like_json(line.trim_ascii_end()))
+                && (flaw == Flaw::CutShort
+                    || shape::opens_like_json(trimmed)
+                    || follows_array && shape::may_be_unquoted_array(trimmed))
             {
                 let continues = !ends_line || shape::leaves_brackets_open(line);
                 return self.reject(flaw, continues.then_some(indent));

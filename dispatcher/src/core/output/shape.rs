@@ -110,6 +110,10 @@ fn opens_like_array(line: &[u8]) -> bool {
     if ends_with_bracket && (starts_with_repr(inside) || inside.starts_with(b"<")) {
         return true;
     }
+    // A shell loop that joins items leaves a comma in front, or forgets to quote them.
+    if inside.starts_with(b",") || is_one_group(line) && inside.contains(&b',') {
+        return true;
+    }
     let item_length = bare_value_length(inside);
     let has_item = item_length > 0;
     match inside[item_length..].trim_ascii_start() {
@@ -118,6 +122,8 @@ fn opens_like_array(line: &[u8]) -> bool {
         [b'{' | b'"' | b'\'', ..] if !has_item => true,
         // `[ ] todo` is text.
         [b']', ..] if !has_item => line.starts_with(b"[]"),
+        // `bc` prints `.25`, and neither `007` nor `1.2.3` is a number in JSON.
+        [b']'] if inside.iter().any(u8::is_ascii_digit) => true,
         // `[NaN]` and `[3] [4]` were meant as JSON, but `[12] [INFO]` is text.
         [b']', rest @ ..] => {
             ends_with_bracket
@@ -130,6 +136,22 @@ fn opens_like_array(line: &[u8]) -> bool {
             ends_with_bracket && is_number_list || inside.starts_with(b"object Object]")
         }
     }
+}
+
+/// Whether the bracket that the line starts with is closed by its last byte, and no sooner.
+fn is_one_group(line: &[u8]) -> bool {
+    let mut depth = 0;
+    let closes_first = |&byte: &u8| {
+        depth += i64::from(byte == b'[') - i64::from(byte == b']');
+        depth == 0
+    };
+    line.starts_with(b"[") && line.iter().position(closes_first) == Some(line.len() - 1)
+}
+
+/// Whether the line may be an array whose one item lacks its quotes, as `[web1]`. It may as well be
+/// a tag such as `[done]`.
+pub fn may_be_unquoted_array(line: &[u8]) -> bool {
+    is_one_group(line) && (line[1].is_ascii_alphanumeric() || b"/\"".contains(&line[1]))
 }
 
 /// The rest of `line` after the opening brackets and spaces that it starts with.

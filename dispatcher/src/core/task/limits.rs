@@ -21,7 +21,8 @@ pub struct Limits {
     pub cpu_time: Option<Duration>,
     pub processes: u32,
     pub max_output: u64,
-    pub max_file: u64,
+    pub max_file: Option<u64>,
+    pub max_disk: u64,
     pub max_result: u64,
     pub max_calls: u64,
 }
@@ -35,15 +36,16 @@ impl Limits {
         cpu_time: None,
         processes: 256,
         max_output: GIB,
-        max_file: GIB,
+        max_file: None,
+        max_disk: 4 * GIB,
         max_result: 1 << 20,
         max_calls: 1000,
     };
 
     /// The limits that the runner enforces. The dispatcher, which reads the pipes, enforces the rest.
     pub fn for_runner(&self) -> protocol::Limits {
-        let Self { timeout, grace, memory, cpu_time, processes, max_file, .. } = *self;
-        protocol::Limits { timeout, grace, memory, cpu_time, processes, max_file }
+        let Self { timeout, grace, memory, cpu_time, processes, max_file, max_disk, .. } = *self;
+        protocol::Limits { timeout, grace, memory, cpu_time, processes, max_file, max_disk }
     }
 
     /// The limit that a task has passed by printing this many bytes and making this many calls.

@@ -24,8 +24,8 @@ impl Task {
         }
         merged! {
             single: id script code language goal input cwd adapter schema retries retry_delay cold
-                timeout grace idle_timeout memory cpu_time processes max_output max_file max_result
-                read watch sandbox max_calls description context with role max_turns max_tokens
+                timeout grace idle_timeout memory cpu_time processes max_output max_file max_disk
+                max_result read watch sandbox max_calls description context with role max_turns max_tokens
                 max_summary verify;
             lists: args env secret allow_read allow_write allow_socket allow_net ignore_denied
                 allow_tool

@@ -50,7 +50,7 @@ pub struct Task {
     #[arg(skip)]
     pub goal: Option<String>,
 
-    /// JSON for the first line of the script's stdin, or @FILE [default: {}]
+    /// JSON for the first line of the script's stdin, or @FILE [default: {}; none under other adapters than json]
     #[arg(long, value_name = "JSON", value_parser = values::json_or_file, help_heading = "Task")]
     #[serde(deserialize_with = "json::present", skip_serializing_if = "Option::is_none")]
     pub input: Option<Json>,
@@ -89,7 +89,7 @@ pub struct Task {
     /// Longest time without a byte of output
     #[arg(long, value_name = "TIME", help_heading = "Limits")]
     pub idle_timeout: Option<Span>,
-    /// Resident memory of all the task's processes [default: 1GiB]
+    /// Memory held by all the task's processes [default: 1GiB]
     #[arg(long, value_name = "SIZE", help_heading = "Limits")]
     pub memory: Option<Bytes>,
     /// CPU time of all the task's processes
@@ -101,9 +101,12 @@ pub struct Task {
     /// Bytes on stdout and stderr together [default: 1GiB]
     #[arg(long, value_name = "SIZE", help_heading = "Limits")]
     pub max_output: Option<Bytes>,
-    /// Bytes in any one file written [default: 1GiB]
+    /// Bytes in any one file written
     #[arg(long, value_name = "SIZE", help_heading = "Limits")]
     pub max_file: Option<Bytes>,
+    /// Bytes in the task's TMPDIR [default: 4GiB]
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    pub max_disk: Option<Bytes>,
     /// Bytes in the result [default: 1MiB; under mcp, 16KiB]
     #[arg(long, value_name = "SIZE", help_heading = "Limits")]
     pub max_result: Option<Bytes>,

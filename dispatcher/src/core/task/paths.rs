@@ -57,10 +57,11 @@ impl Task {
 
     /// The files that its secrets come from.
     pub(crate) fn secret_files(&self) -> impl Iterator<Item = PathBuf> {
-        let start = self.cwd.as_deref().unwrap_or(Path::new("."));
-        self.secret.iter().filter_map(move |entry| match Secret::parse(entry).source {
-            SecretSource::File(file) => Some(resolve_path(&file, start)),
-            SecretSource::Environment | SecretSource::Value(_) => None,
-        })
+        self.secret.iter().filter_map(|entry| Secret::parse(entry).file(self.cwd.as_deref()))
+    }
+
+    /// Whether the value of one of its secrets is written in the task itself.
+    pub(crate) fn spells_out_a_secret(&self) -> bool {
+        self.secret.iter().any(|entry| Secret::parse(entry).is_literal())
     }
 }

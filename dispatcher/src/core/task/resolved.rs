@@ -14,7 +14,7 @@ use super::{
     Adapter, Language, Limits, NetGrant, Read, Role, Schema, Secret, Span, Task, Variable, With,
     globs, values,
 };
-use crate::core::json::Json;
+use crate::core::json::{self, Json};
 
 /// The most bytes in a goal and its context together. No model could use more.
 const MAX_GOAL_BYTES: usize = 2 << 20;
@@ -26,7 +26,9 @@ const DEFAULT_MAX_SUMMARY: usize = 2000;
 pub struct ResolvedTask {
     pub id: String,
     pub work: Work,
-    pub input: Json,
+    /// `None` leaves stdin empty, for a program that does not expect JSON there.
+    #[serde(default, deserialize_with = "json::present", skip_serializing_if = "Option::is_none")]
+    pub input: Option<Json>,
     /// `None` is the dispatcher's own working directory.
     pub cwd: Option<PathBuf>,
     pub env: Vec<Variable>,
@@ -200,6 +202,7 @@ impl Task {
             processes,
             max_output,
             max_file,
+            max_disk,
             max_result,
             read,
             allow_read,
@@ -259,7 +262,8 @@ impl Task {
             cpu_time: above_zero("cpu_time", cpu_time)?.or(default.cpu_time),
             processes: processes.map_or(default.processes, NonZeroU32::get),
             max_output: max_output.map_or(default.max_output, |bytes| bytes.0),
-            max_file: max_file.map_or(default.max_file, |bytes| bytes.0),
+            max_file: max_file.map(|bytes| bytes.0).or(default.max_file),
+            max_disk: max_disk.map_or(default.max_disk, |bytes| bytes.0),
             max_result: max_result.map_or(default.max_result, |bytes| bytes.0),
             max_calls: max_calls.unwrap_or(default.max_calls),
         };
@@ -271,7 +275,7 @@ impl Task {
         Ok(ResolvedTask {
             id: name,
             work,
-            input: input.unwrap_or_else(Json::empty_object),
+            input: input.or_else(|| (adapter == Adapter::Json).then(Json::empty_object)),
             cwd,
             env: env.iter().map(|entry| Variable::parse(entry)).collect(),
             secrets: secret.iter().map(|entry| Secret::parse(entry)).collect(),

@@ -2,9 +2,11 @@
 
 use std::ffi::OsString;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+
+use super::resolve_path;
 
 /// An entry of `env`: `NAME` or `NAME=VALUE`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +66,14 @@ impl Secret {
             },
         };
         Self { name, source }
+    }
+
+    /// The file that it comes from, for a task with this `cwd`.
+    pub fn file(&self, cwd: Option<&Path>) -> Option<PathBuf> {
+        match &self.source {
+            SecretSource::File(file) => Some(resolve_path(file, cwd.unwrap_or(Path::new(".")))),
+            SecretSource::Environment | SecretSource::Value(_) => None,
+        }
     }
 
     /// Whether its value is written in the entry itself.

@@ -260,9 +260,16 @@ fn stopped(stop: Stop, limits: &Limits) -> Failure {
             let cause = match limit {
                 Limit::Memory => format!("used more than {} of memory", Bytes(limits.memory)),
                 Limit::CpuTime => format!("used more than {} of CPU time", span(limits.cpu_time)),
-                Limit::Processes => format!("had more than {} processes at once", limits.processes),
+                Limit::Processes => format!(
+                    "needed more than {} processes or {} threads at once",
+                    limits.processes,
+                    limits.for_runner().max_threads()
+                ),
                 Limit::MaxOutput => format!("printed more than {}", Bytes(limits.max_output)),
-                Limit::MaxFile => format!("wrote a file past {}", Bytes(limits.max_file)),
+                Limit::MaxFile => {
+                    format!("wrote a file past {}", Bytes(limits.max_file.unwrap_or(0)))
+                }
+                Limit::MaxDisk => format!("held more than {} in TMPDIR", Bytes(limits.max_disk)),
                 Limit::MaxCalls => format!("made more than {} tool calls", limits.max_calls),
                 Limit::MaxTurns | Limit::MaxTokens => "its budget ran out".into(),
                 Limit::MaxResult => {

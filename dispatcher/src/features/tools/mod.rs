@@ -51,6 +51,8 @@ pub struct ToolCalls {
     refusals: Mutex<RefusalLog>,
     /// It is started by the first call of a file tool.
     file_process: tokio::sync::Mutex<Option<files::FileProcess>>,
+    /// The pid of that process, for the runner to measure.
+    pub helper: tokio::sync::watch::Sender<u32>,
     downloads: Queue,
     as_parent: OnceLock<Arc<Parent>>,
     subtasks: TaskTracker,
@@ -66,6 +68,7 @@ impl ToolCalls {
             caller,
             refusals: Mutex::default(),
             file_process: tokio::sync::Mutex::default(),
+            helper: tokio::sync::watch::Sender::default(),
             downloads: Queue::new(MAX_DOWNLOADS),
             as_parent: OnceLock::new(),
             subtasks: TaskTracker::new(),

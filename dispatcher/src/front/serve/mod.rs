@@ -27,7 +27,7 @@ pub async fn serve(
     mut lines: mpsc::Receiver<(usize, io::Result<String>)>,
     outgoing: mpsc::Sender<Json>,
 ) -> Result<()> {
-    let agent = Arc::new(ParentAgent::new(outgoing.clone()));
+    let agent = Arc::new(ParentAgent::new(outgoing));
     let session = Session::new(service, dispatcher, Client::Program(Arc::clone(&agent))).await?;
     let work = &session.work;
     while let Some(Some((_, line))) = session.cancel.run_until_cancelled(lines.recv()).await {
@@ -47,9 +47,9 @@ pub async fn serve(
                 (id, methods::begin(&session, &agent, &method, &params))
             }
         };
-        let outgoing = outgoing.clone();
+        let agent = Arc::clone(&agent);
         let mut responding =
-            async move { respond(&outgoing, id, async { answer?.await }.await).await }.boxed();
+            async move { respond(&agent, id, async { answer?.await }.await).await }.boxed();
         // Spawned tasks start in no fixed order, so a request takes its place in the queue now.
         // This loop never waits for a client that is not reading: it must still hear of the end.
         if (&mut responding).now_or_never().is_none() && work.len() < 2 * MAX_REQUESTS {
@@ -61,8 +61,10 @@ pub async fn serve(
 }
 
 /// A request without an id is a notification, and gets no response.
-async fn respond(outgoing: &mpsc::Sender<Json>, id: Option<Json>, answer: Result<Json, Fault>) {
+async fn respond(agent: &ParentAgent, id: Option<Json>, answer: Result<Json, Fault>) {
     if let Some(id) = id {
-        let _ = outgoing.send(message::response(&id, &answer)).await;
+        let response = message::response(&id, &answer);
+        drop(answer);
+        agent.respond(response).await;
     }
 }

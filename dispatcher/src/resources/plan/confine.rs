@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
-use subagent_runner::sandbox::{self, Access, Grants, Network, ReadBase, Variant};
+use subagent_runner::sandbox::{self, Access, Grants, Network, Policy, ReadBase, Variant};
 
 use super::detours::Detour;
 use super::lineage::Bound;
@@ -41,9 +41,10 @@ impl Planner {
         &self,
         plan: &Plan,
         request: &PlanRequest,
+        policy: &Policy,
         bound: Option<&Bound<'_>>,
     ) -> Result<Sandbox> {
-        let Plan { task, cwd, invocation, environment, .. } = plan;
+        let Plan { task, cwd, invocation, environment, library, .. } = plan;
         let abi = self.landlock_abi.get_or_init(|| landlock_abi().map_err(|why| why.to_string()));
         let landlock_abi =
             abi.clone().map_err(|why| anyhow!("{why}; --no-sandbox runs without it"))?;
@@ -59,7 +60,7 @@ impl Planner {
         };
         let mut grants = Grants {
             base,
-            implied: [lookup.surroundings(), &invocation.needs(), self.git.files()].concat(),
+            implied: [lookup.surroundings(), &invocation.needs(), library.git.files()].concat(),
             named,
             read: all_existing("allow_read", &task.grants.allow_read, cwd)?,
             write: plan.writable.0.clone(),
@@ -80,7 +81,7 @@ impl Planner {
         }
 
         let background = request.lists_files.then(|| {
-            let own = invocation.program.files.iter().chain([&self.setup.library]).cloned();
+            let own = invocation.program.files.iter().cloned().chain([library.path().into()]);
             background::places(lookup.software().into_iter().chain(own), cwd)
         });
         Ok(Sandbox {
@@ -89,7 +90,7 @@ impl Planner {
                 open_network: network == Network::Open,
                 watches_files: task.grants.watch,
             },
-            access: self.setup.policy.access(&grants),
+            access: self.access_of(plan, &grants, policy),
             detours: self.detours.for_task(&grants, cwd),
             ignored: ignored_patterns(&task.grants.ignore_denied, cwd),
             grants,
@@ -97,6 +98,20 @@ impl Planner {
             sockets,
             background,
         })
+    }
+
+    /// A task may read the files of its own secrets that are withheld from other tasks. They are no
+    /// part of its grants, so its children do not inherit them.
+    fn access_of(&self, plan: &Plan, grants: &Grants, policy: &Policy) -> Access {
+        let cwd = plan.task.cwd.as_deref();
+        let own_files = plan.task.secrets.iter().filter_map(|secret| secret.file(cwd));
+        let mut own_files = own_files.filter(|file| self.privacy().is_withheld(file)).peekable();
+        if own_files.peek().is_none() {
+            return policy.access(grants);
+        }
+        let mut grants = grants.clone();
+        grants.read.extend(own_files.flat_map(std::fs::canonicalize).filter(|it| it.is_file()));
+        policy.access(&grants)
     }
 }
 

@@ -59,6 +59,7 @@ fn describe_limits(limits: Limits) -> Value {
         processes,
         max_output,
         max_file,
+        max_disk,
         max_result,
         max_calls,
     } = limits;
@@ -71,6 +72,7 @@ fn describe_limits(limits: Limits) -> Value {
         "processes": processes,
         "max_output": max_output,
         "max_file": max_file,
+        "max_disk": max_disk,
         "max_result": max_result,
         "max_calls": max_calls,
     })

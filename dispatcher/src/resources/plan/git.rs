@@ -1,9 +1,8 @@
 //! What git needs in order to give the same answer inside the sandbox.
 
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::{env, fs, io};
 
-use anyhow::{Context, Result};
 use subagent_runner::sandbox::Access;
 
 use crate::core::task::resolve_path;
@@ -82,14 +81,14 @@ pub struct GlobalConfig {
 
 impl GlobalConfig {
     /// Writes the copy into the directory `library`.
-    pub fn install(library: &Path) -> Result<Self> {
+    pub fn install(library: &Path) -> io::Result<Self> {
         let Some(home) = env::home_dir() else { return Ok(Self::default()) };
         let config_home =
             env::var_os("XDG_CONFIG_HOME").map_or(home.join(".config"), PathBuf::from);
         Self::install_from(&home, &config_home.join("git"), library)
     }
 
-    fn install_from(home: &Path, git_config_dir: &Path, library: &Path) -> Result<Self> {
+    fn install_from(home: &Path, git_config_dir: &Path, library: &Path) -> io::Result<Self> {
         let originals = [git_config_dir.join("config"), home.join(".gitconfig")];
         let originals: Vec<PathBuf> = originals.iter().flat_map(fs::canonicalize).collect();
         let mut ignore_file = git_config_dir.join("ignore");
@@ -119,8 +118,12 @@ impl GlobalConfig {
             return Ok(Self::default());
         }
         let copy = library.join("gitconfig");
-        fs::write(&copy, text).context("cannot write to the scratch directory")?;
+        fs::write(&copy, text)?;
         Ok(Self { originals, copy: Some(copy), files })
+    }
+
+    pub fn copy(&self) -> Option<&Path> {
+        self.copy.as_deref()
     }
 
     /// The files that the copy names, which a task must be able to read.

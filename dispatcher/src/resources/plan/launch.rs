@@ -37,7 +37,8 @@ impl Plan {
             env: variables.map(c_string).collect::<Result<_>>()?,
             cwd: c_string(&self.cwd)?,
             limits: self.task.limits.for_runner(),
-            writable: owned(&self.writable.0),
+            // The attempt decides this, as it makes the pipes.
+            has_replies_fd: false,
             sandbox: self.sandbox.as_ref().map(|sandbox| Confinement {
                 variant: sandbox.variant,
                 // The slot adds them, if its runner lacks them.

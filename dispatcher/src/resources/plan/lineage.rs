@@ -32,6 +32,7 @@ pub struct ParentAccess {
     pub(super) writable_by_lineage: WriteGrants,
     /// Its children are not given these, and their outcomes and logs must not hold them either.
     pub(super) masked_values: Vec<String>,
+    pub(super) masks_dotenv: bool,
 }
 
 impl Plan {
@@ -43,6 +44,7 @@ impl Plan {
             tmpdir,
             writable_by_lineage: self.writable_by_lineage.clone(),
             masked_values: self.masked_values.clone(),
+            masks_dotenv: self.masks_dotenv,
         }
     }
 }

@@ -7,12 +7,14 @@ mod background;
 mod confine;
 mod describe;
 mod detours;
+mod dotenv;
 mod environment;
 mod git;
 mod installation;
 mod launch;
-pub mod library;
+mod library;
 mod lineage;
+mod privacy;
 mod programs;
 pub mod script;
 mod subagent;
@@ -28,14 +30,16 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context, Result, anyhow};
 pub use confine::{Sandbox, landlock_abi};
 use detours::Detours;
+use dotenv::DotenvFiles;
 use environment::Environment;
 pub use launch::c_string;
+pub use library::Library;
 pub use lineage::{Lineage, ParentAccess, Relation};
+pub use privacy::Privacy;
 use programs::Programs;
 pub use programs::on_path;
 use script::Invocation;
 pub use subagent::{ModelAccess, SUBAGENT_PROCESS};
-use subagent_runner::sandbox::Policy;
 pub use summary::GrantSummary;
 pub use trust::waypoints;
 
@@ -54,6 +58,10 @@ pub struct PlanRequest {
     pub model: ModelAccess,
     /// Whether the files that its processes use are to be listed, as a subagent's evidence.
     pub lists_files: bool,
+    /// Whether its stdin is `/dev/null`.
+    pub has_no_input: bool,
+    /// Whether a model, or a server's client, reads what it prints.
+    pub is_for_model: bool,
 }
 
 /// A task with every name looked up.
@@ -61,6 +69,7 @@ pub struct Plan {
     pub task: Arc<ResolvedTask>,
     pub tools: GrantedTools,
     pub cwd: PathBuf,
+    pub library: Arc<Library>,
     pub invocation: Invocation,
     environment: Environment,
     pub writable: WriteGrants,
@@ -69,6 +78,8 @@ pub struct Plan {
     /// The values of its secrets and of its ancestors', all of which the mask hides.
     masked_values: Vec<String>,
     pub mask: Mask,
+    /// Whether the mask also hides the credentials in the workspace's `.env` files.
+    masks_dotenv: bool,
     /// What marks a line of stdout as a call.
     pub rpc_key: String,
     pub sandbox: Option<Sandbox>,
@@ -78,10 +89,8 @@ pub struct Plan {
 
 /// What a planner is told once, for all its tasks.
 pub struct PlannerSetup {
-    pub policy: Policy,
+    pub privacy: Privacy,
     pub secrets: Arc<Secrets>,
-    /// A directory to make, for the files that scripts import.
-    pub library: PathBuf,
     /// The dispatcher's own executable.
     pub runner: PathBuf,
     /// Files that hold credentials, or commands that run without a sandbox.
@@ -95,39 +104,29 @@ pub struct Planner {
     programs: Programs,
     environment: Environment,
     detours: Detours,
-    git: git::GlobalConfig,
-    warm_server: OnceLock<Option<PathBuf>>,
+    dotenv_files: DotenvFiles,
     landlock_abi: OnceLock<Result<u8, String>>,
 }
 
 impl Planner {
-    pub fn new(mut setup: PlannerSetup) -> Result<Self> {
-        library::install(&setup.library)?;
+    pub fn new(mut setup: PlannerSetup) -> Self {
         setup.guarded_files = setup.guarded_files.iter().flat_map(|file| waypoints(file)).collect();
-        Ok(Self {
-            git: git::GlobalConfig::install(&setup.library)?,
+        Self {
             setup,
             programs: Programs::default(),
             environment: Environment::from_caller(),
             detours: Detours::new(),
-            warm_server: OnceLock::new(),
+            dotenv_files: DotenvFiles::default(),
             landlock_abi: OnceLock::new(),
-        })
+        }
     }
 
-    pub fn library(&self) -> &Path {
-        &self.setup.library
-    }
-
-    /// The script of a warm Python. It is written when it is first needed, so a single run is spared.
-    pub fn warm_server(&self) -> Option<&Path> {
-        self.warm_server
-            .get_or_init(|| library::install_warm_server(self.library()).ok())
-            .as_deref()
+    pub fn privacy(&self) -> &Privacy {
+        &self.setup.privacy
     }
 
     /// Each step needs what the steps before it have found.
-    pub fn plan(&self, request: &PlanRequest) -> Result<Plan> {
+    pub fn plan(&self, request: &PlanRequest, library: Arc<Library>) -> Result<Plan> {
         let PlanRequest { task, lineage, .. } = request;
         let parent = lineage.as_ref().map(|lineage| &*lineage.parent);
         let cwd = match &task.cwd {
@@ -144,10 +143,17 @@ impl Planner {
         }
         masked_values.extend(parent.iter().flat_map(|parent| parent.masked_values.clone()));
         masked_values.extend(request.model.key.clone());
+        let masks_dotenv = request.is_for_model || parent.is_some_and(|parent| parent.masks_dotenv);
+        if masks_dotenv {
+            masked_values.extend(self.dotenv_files.credentials(&cwd));
+        }
+        masked_values.sort_unstable();
+        masked_values.dedup();
 
         // The task's own `PATH` decides which interpreter it gets.
         let lookup = self.programs.lookup(&environment, &cwd);
-        let bound = lineage.as_ref().and_then(|lineage| lineage.bound(&self.setup.policy));
+        let policy = self.privacy().policy();
+        let bound = lineage.as_ref().and_then(|lineage| lineage.bound(&policy));
         let invocation = match &task.work {
             Work::Script { path, .. } => {
                 let may_read = |script: &Path| bound.as_ref().is_none_or(|it| it.may_run(script));
@@ -166,6 +172,7 @@ impl Planner {
             task: Arc::clone(task),
             tools: request.tools.clone(),
             cwd,
+            library,
             invocation,
             environment,
             writable_by_lineage: match parent {
@@ -175,6 +182,7 @@ impl Planner {
             writable,
             mask: self.setup.secrets.mask(&masked_values)?,
             masked_values,
+            masks_dotenv,
             rpc_key: new_rpc_key()?,
             sandbox: None,
             warm_first_path: None,
@@ -182,31 +190,34 @@ impl Planner {
         self.check_trusted_paths(&plan, lineage.as_ref())?;
         plan.warm_first_path = warm::first_path(&plan, &lookup, lineage.is_some());
         if task.grants.sandbox {
-            plan.sandbox = Some(self.confine(&plan, request, bound.as_ref())?);
+            plan.sandbox = Some(self.confine(&plan, request, &policy, bound.as_ref())?);
         }
         // These come last, so that the sandbox does not take them for paths that the task names.
-        self.add_own_variables(&mut plan);
+        plan.add_own_variables(request.has_no_input);
         Ok(plan)
-    }
-
-    fn add_own_variables(&self, plan: &mut Plan) {
-        let environment = &mut plan.environment;
-        if let Some(sandbox) = &plan.sandbox
-            && let Some(git_config) = self.git.replacement(&sandbox.access)
-        {
-            environment.set_default("GIT_CONFIG_GLOBAL", git_config);
-        }
-        environment.append_path("PYTHONPATH", self.library());
-        environment.append_path("NODE_PATH", self.library());
-        environment.set("SUBAGENT_SH", self.library().join(library::SHELL_HELPER));
-        environment.set("SUBAGENT_RPC", &plan.rpc_key);
-        if !plan.tools.is_empty() {
-            environment.set("SUBAGENT_TOOLS", "1");
-        }
     }
 }
 
 impl Plan {
+    fn add_own_variables(&mut self, has_no_input: bool) {
+        let Self { environment, library, .. } = self;
+        if let Some(sandbox) = &self.sandbox
+            && let Some(git_config) = library.git.replacement(&sandbox.access)
+        {
+            environment.set_default("GIT_CONFIG_GLOBAL", git_config);
+        }
+        environment.append_path("PYTHONPATH", library.path());
+        environment.append_path("NODE_PATH", library.path());
+        environment.set("SUBAGENT_SH", library.path().join(library::SHELL_HELPER));
+        environment.set("SUBAGENT_RPC", &self.rpc_key);
+        if !self.tools.is_empty() {
+            environment.set("SUBAGENT_TOOLS", "1");
+        }
+        if has_no_input {
+            environment.set("SUBAGENT_NO_INPUT", "1");
+        }
+    }
+
     pub fn may_start_warm(&self) -> bool {
         self.warm_first_path.is_some()
     }

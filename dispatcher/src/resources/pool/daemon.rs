@@ -65,7 +65,7 @@ impl CommandLine {
             env: entries.map(c_string).collect::<Result<_>>()?,
             cwd: c_string(&self.cwd)?,
             limits: Limits::none(GRACE),
-            writable: Vec::new(),
+            has_replies_fd: false,
             sandbox: None,
             warmth: None,
         })
@@ -79,12 +79,14 @@ impl Pool {
         command: CommandLine,
     ) -> Result<(Daemon, Receiver, Sender)> {
         let pool = Arc::clone(self);
-        let preparing = blocking::run(move || anyhow::Ok((command.launch()?, pool.start_slot()?)));
+        let preparing = blocking::run(move || {
+            anyhow::Ok((command.launch()?, pool.start_slot(pool.scratch.checked()?)?))
+        });
         let (launch, mut slot) = preparing.await?;
         let (its_stdin, stdin) = io::pipe()?;
         let (stdout, its_stdout) = io::pipe()?;
         let (stderr, its_stderr) = io::pipe()?;
-        slot.launch(launch, [its_stdin.as_fd(), its_stdout.as_fd(), its_stderr.as_fd()]).await?;
+        slot.launch(launch, &[its_stdin.as_fd(), its_stdout.as_fd(), its_stderr.as_fd()]).await?;
 
         let stderr = Receiver::from_owned_fd(stderr.into())?;
         let dismissed = self.closing.child_token();

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Slot;
 use super::orphans::Orphans;
-use crate::resources::blocking;
+use crate::resources::{blocking, threads};
 
 /// After this long, a runner that is stuck in the kernel is left to a background thread.
 const KILL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -60,7 +60,7 @@ impl Drop for Lease {
     fn drop(&mut self) {
         let Some(cleanup) = self.take_cleanup() else { return };
         match tokio::runtime::Handle::try_current() {
-            Ok(runtime) => drop(runtime.spawn_blocking(cleanup)),
+            Ok(_) => threads::spawn(cleanup, drop),
             Err(_) => cleanup(),
         }
     }

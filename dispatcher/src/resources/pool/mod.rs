@@ -10,7 +10,7 @@ mod scratch;
 mod slot;
 
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -22,14 +22,15 @@ use idle::Idle;
 pub use lease::Lease;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use orphans::Orphans;
-pub use scratch::Scratch;
+pub use scratch::{Scratch, ScratchKeeper};
 pub use slot::Slot;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::resources::queue::Queue;
 
-/// A socket, a ruleset, and both ends of three pipes while a task starts.
+/// A socket, a ruleset, and both ends of three pipes while a task starts. `/dev/null` is one more
+/// for a moment, which the reserve covers.
 const DESCRIPTORS_PER_SLOT: u64 = 8;
 const DESCRIPTORS_RESERVED: u64 = 32;
 /// How many runners may keep warm interpreters.
@@ -47,14 +48,14 @@ pub struct Pool {
     daemons: TaskTracker,
     closing: CancellationToken,
     /// It comes last, so that it is removed after the slots in it.
-    scratch: Scratch,
+    scratch: ScratchKeeper,
 }
 
 impl Pool {
     /// `keep_warm` is how long a warm Python waits for another task.
     pub fn new(
         runner: PathBuf,
-        scratch: Scratch,
+        scratch: ScratchKeeper,
         keep_warm: Duration,
         adopt_orphans: bool,
     ) -> Result<Self> {
@@ -82,20 +83,23 @@ impl Pool {
         self.capacity
     }
 
-    pub fn scratch(&self) -> &Path {
-        self.scratch.path()
+    pub fn scratch(&self) -> Arc<Scratch> {
+        self.scratch.latest()
     }
 
     /// A runner for one task. It blocks while a new one is executed, but not until that is ready.
     pub fn take(&self) -> Result<Lease> {
-        self.idle.take().map_or_else(|| self.start_slot(), Ok)
+        let scratch = self.scratch.checked()?;
+        let usable =
+            std::iter::from_fn(|| self.idle.take()).find(|slot| slot.is_whole_in(&scratch));
+        usable.map_or_else(|| self.start_slot(scratch), Ok)
     }
 
-    fn start_slot(&self) -> Result<Lease> {
+    fn start_slot(&self, scratch: Arc<Scratch>) -> Result<Lease> {
         let number = self.slots_started.fetch_add(1, Ordering::Relaxed);
-        let directory = self.scratch.path().join(number.to_string());
         let warm_permits = self.warm_permits.clone();
-        let start = || Slot::start(&self.runner, directory, self.script_descriptors, warm_permits);
+        let start =
+            || Slot::start(&self.runner, scratch, number, self.script_descriptors, warm_permits);
         let slot = match &self.orphans {
             Some(orphans) => orphans.except(start, Slot::pid),
             None => start(),

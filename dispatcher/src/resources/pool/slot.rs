@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::Child;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use nix::unistd::Pid;
@@ -13,9 +14,10 @@ use subagent_runner::protocol::{Command, Launch, RUNNER_NAME, Report, Setup};
 use subagent_runner::sandbox::{Access, PathRules, Rules, Variant};
 use subagent_runner::tmpdir;
 
-use super::Channel;
+use super::{Channel, Scratch};
+use crate::resources::pause;
 use crate::resources::plan::script::CODE_FILE;
-use crate::resources::plan::{Plan, Sandbox};
+use crate::resources::plan::{Library, Plan, Sandbox};
 use crate::resources::queue::{Permit, Queue};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,6 +40,7 @@ struct Ruleset {
 pub struct Slot {
     runner: Child,
     channel: Channel,
+    scratch: Arc<Scratch>,
     directory: PathBuf,
     state: State,
     has_code: bool,
@@ -51,10 +54,12 @@ pub struct Slot {
 impl Slot {
     pub(super) fn start(
         executable: &Path,
-        directory: PathBuf,
+        scratch: Arc<Scratch>,
+        number: u64,
         descriptors: u64,
         warm_permits: Queue,
     ) -> Result<Self> {
+        let directory = scratch.path().join(number.to_string());
         DirBuilder::new().mode(0o700).create(&directory)?;
         DirBuilder::new().mode(0o700).create(directory.join(tmpdir::NAME))?;
         let (runner, channel) = Channel::spawn(executable, RUNNER_NAME, false)?;
@@ -62,6 +67,7 @@ impl Slot {
         let slot = Self {
             runner,
             channel,
+            scratch,
             directory,
             state: State::New,
             has_code: false,
@@ -69,12 +75,22 @@ impl Slot {
             warm_permits,
             warm_permit: None,
         };
+        pause::add_runner(slot.pid());
         slot.channel.send_now(&Setup { slot: slot.directory.clone().into(), descriptors })?;
         Ok(slot)
     }
 
     pub fn directory(&self) -> &Path {
         &self.directory
+    }
+
+    pub fn library(&self) -> &Arc<Library> {
+        &self.scratch.library
+    }
+
+    /// Whether it is in this scratch directory, and no cleaner has removed its `TMPDIR`.
+    pub(super) fn is_whole_in(&self, scratch: &Arc<Scratch>) -> bool {
+        Arc::ptr_eq(&self.scratch, scratch) && self.directory.join(tmpdir::NAME).exists()
     }
 
     /// The rules that [`Self::prepare`] built.
@@ -111,11 +127,11 @@ impl Slot {
     }
 
     /// Readies the slot for `plan`, and returns the message that starts it. It blocks.
-    pub fn prepare(&mut self, plan: &Plan, library: &Path) -> Result<Launch> {
+    pub fn prepare(&mut self, plan: &Plan) -> Result<Launch> {
         let code_file = self.directory.join(CODE_FILE);
         match &plan.invocation.code {
             Some(code) => overwrite(&code_file, code),
-            None if self.has_code => fs::remove_file(code_file),
+            None if self.has_code && code_file.exists() => fs::remove_file(code_file),
             None => Ok(()),
         }
         .context("cannot write to the scratch directory")?;
@@ -129,7 +145,7 @@ impl Slot {
             let fits = |kept: &Ruleset| kept.access == *access && kept.open_network == open_network;
             if !self.ruleset.as_ref().is_some_and(fits) {
                 let rules = access
-                    .ruleset(landlock_abi, open_network, &self.directory, library)
+                    .ruleset(landlock_abi, open_network, &self.directory, plan.library.path())
                     .context("cannot build the sandbox")?;
                 let access = access.clone();
                 self.ruleset =
@@ -151,10 +167,10 @@ impl Slot {
     pub async fn launch(
         &mut self,
         mut launch: Launch,
-        stdio: [BorrowedFd<'_>; 3],
+        streams: &[BorrowedFd<'_>],
     ) -> io::Result<()> {
         self.state = State::Busy;
-        let mut fds = Vec::from(stdio);
+        let mut fds = streams.to_vec();
         if let (Some(confinement), Some(kept)) = (&mut launch.sandbox, &mut self.ruleset) {
             if !std::mem::replace(&mut kept.is_known_to_runner, true) {
                 confinement.rules = Some(PathRules::clone(&kept.rules.paths));
@@ -167,6 +183,11 @@ impl Slot {
     /// Sends a short command. A runner that has died is noticed by [`Self::report`].
     pub fn tell(&self, command: &Command) {
         let _ = self.channel.send_now(command);
+    }
+
+    /// Continues the runner, in case somebody has stopped it.
+    pub fn wake(&self) {
+        pause::wake(self.pid());
     }
 
     /// Waits for the runner's next report. It is safe to cancel.
@@ -189,6 +210,7 @@ impl Slot {
     pub fn dismiss(&mut self) {
         if self.state == State::Busy || self.may_be_warm() {
             self.channel.close();
+            self.wake();
         } else {
             let _ = self.runner.kill();
         }
@@ -200,6 +222,7 @@ impl Slot {
     }
 
     pub(super) fn wait(&mut self) {
+        pause::remove_runner(self.pid());
         let _ = self.runner.wait();
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A write can wait for the disk or for another process. The threads that supervise tasks must not.
 
+use std::fmt;
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -24,6 +25,22 @@ pub enum LockingMode {
     Exclusive,
 }
 
+/// The context of an error that comes from a corrupt file. It says what to do.
+#[derive(Debug)]
+pub struct Damaged(PathBuf);
+
+impl fmt::Display for Damaged {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            out,
+            "the state is damaged; to start afresh, move {}* away while no dispatcher runs. Its \
+             logs and jobs are then gone, and --resume runs every task again, unless you salvage \
+             them with the .recover command of sqlite3",
+            self.0.display()
+        )
+    }
+}
+
 type Request = Box<dyn FnOnce(&mut Connection) + Send>;
 
 /// Requests are carried out in the order in which they were made.
@@ -31,13 +48,15 @@ pub struct Database {
     /// Both are `None` only while it is dropped.
     requests: Option<mpsc::Sender<Request>>,
     thread: Option<JoinHandle<()>>,
+    path: PathBuf,
 }
 
 impl Database {
     pub async fn open(path: PathBuf, locking_mode: LockingMode) -> Result<Self> {
         let (requests, queued) = mpsc::channel::<Request>();
         let (report, opened) = oneshot::channel();
-        let serve = move || match connect(&path, locking_mode) {
+        let for_thread = path.clone();
+        let serve = move || match connect(&for_thread, locking_mode) {
             Ok(mut connection) => {
                 let _ = report.send(Ok(()));
                 for request in queued {
@@ -47,8 +66,8 @@ impl Database {
             Err(error) => drop(report.send(Err(error))),
         };
         let thread = thread::Builder::new().name("store".into()).spawn(serve)?;
-        opened.await.context(THREAD_HAS_ENDED)??;
-        Ok(Self { requests: Some(requests), thread: Some(thread) })
+        opened.await.context(THREAD_HAS_ENDED)?.map_err(|error| with_advice(error, &path))?;
+        Ok(Self { requests: Some(requests), thread: Some(thread), path })
     }
 
     /// Runs `work`, and runs it again for as long as another process has the file locked.
@@ -71,7 +90,7 @@ impl Database {
             // If this fails, so does the wait for the answer.
             let _ = requests.send(Box::new(request));
         }
-        answer.await.context(THREAD_HAS_ENDED)?
+        answer.await.context(THREAD_HAS_ENDED)?.map_err(|error| with_advice(error, &self.path))
     }
 }
 
@@ -98,6 +117,15 @@ fn connect(path: &Path, locking_mode: LockingMode) -> Result<Connection> {
     };
     connection.pragma_update(None, "locking_mode", mode)?;
     Ok(connection)
+}
+
+fn with_advice(error: anyhow::Error, path: &Path) -> anyhow::Error {
+    match code_of(&error) {
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+            error.context(Damaged(path.to_owned()))
+        }
+        _ => error,
+    }
 }
 
 pub fn code_of(error: &anyhow::Error) -> Option<ErrorCode> {

@@ -1,10 +1,11 @@
 //! Background jobs, as any process lists, stops and waits for them.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::Write;
 use std::time::SystemTime;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 use tokio::io::Interest;
 use tokio::net::unix::pipe;
@@ -90,7 +91,7 @@ impl State {
             };
             let id = id.as_deref().unwrap_or_default();
             ensure!(!requests.is_empty(), "the job {job} has no task `{id}`");
-            if let Some(mut owner) = presence::reach(&records.settings.directory, key) {
+            if let Some(mut owner) = records.reach_owner(key)? {
                 for request in requests {
                     // Writing fails if the job has just ended.
                     let _ = owner.write_all(request.to_line().as_bytes());
@@ -110,7 +111,7 @@ impl State {
         let name = name.to_owned();
         let finding = self.call(move |records| {
             let key = records.find(Kind::Job, &name)?;
-            Ok((key, presence::reach(&records.settings.directory, key)))
+            Ok((key, records.reach_owner(key)?))
         });
         let (key, owner) = finding.await?;
         if let Some(owner) = owner {
@@ -151,6 +152,14 @@ impl State {
 }
 
 impl Records<'_> {
+    /// The way to a job's owner, unless that has gone.
+    fn reach_owner(&self, key: i64) -> Result<Option<File>> {
+        if let Some(machine) = presence::other_machine(&self.settings.directory, key) {
+            bail!("the job is running on {machine}; wait for it or stop it there");
+        }
+        Ok(presence::reach(&self.settings.directory, key))
+    }
+
     fn job_keys(&self) -> Result<Vec<i64>> {
         let mut query = self.sql.prepare(&format!(
             "SELECT key FROM job JOIN record ON key = record WHERE {IS_IN_SCOPE} ORDER BY key"

@@ -56,14 +56,14 @@ impl JobRecord {
             let name = new_name();
             let key = records.touch(Kind::Job, &name)?;
             records.sql.execute("INSERT INTO job (record, view) VALUES (?, ?)", (key, &view))?;
+            records.make_room_for_new_work(key)?;
             let mut insert = records
                 .sql
                 .prepare("INSERT INTO job_task (record, position, id, host) VALUES (?, ?, ?, ?)")?;
             for (position, task) in (0i64..).zip(&tasks) {
                 insert.execute((key, position, &task.id, &task.host))?;
             }
-            records.make_room(key)?;
-            Ok((key, name, Presence::announce(&records.settings.directory, key)?))
+            Ok((key, name, Presence::announce(records.settings, key)?))
         });
         let (key, name, presence) = creating.await?;
         Ok(Self { state: state.clone(), key, name, presence })

@@ -4,10 +4,12 @@ use anyhow::{Result, bail};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, TransactionBehavior};
 
+use super::sharing::Sharing;
+
 /// Entry N takes a file from version N to version N + 1.
 const MIGRATIONS: [&str; 2] = [include_str!("schema.sql"), include_str!("version2.sql")];
 
-pub fn migrate(connection: &mut Connection) -> Result<()> {
+pub fn migrate(connection: &mut Connection, sharing: Sharing) -> Result<()> {
     let version = |connection: &Connection| -> Result<usize> {
         let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
         if version as usize > MIGRATIONS.len() {
@@ -27,11 +29,12 @@ pub fn migrate(connection: &mut Connection) -> Result<()> {
     if found == 0 {
         connection.pragma_update(None, "auto_vacuum", "FULL")?;
     }
-    // NORMAL loses nothing when a process dies, and spares each task two flushes to disk.
-    connection.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;
-         PRAGMA journal_size_limit = 8388608",
-    )?;
+    connection.execute_batch(match sharing {
+        // NORMAL loses nothing when a process dies, and spares each task two flushes to disk.
+        Sharing::ThisMachine => "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL",
+        Sharing::Network => "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL",
+    })?;
+    connection.execute_batch("PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 8388608")?;
     if found < MIGRATIONS.len() {
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         for migration in &MIGRATIONS[version(&transaction)?..] {

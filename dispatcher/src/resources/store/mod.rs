@@ -13,14 +13,16 @@ mod presence;
 mod records;
 mod resume_record;
 mod retention;
+mod sharing;
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
+pub use database::Damaged;
 use database::{Database, LockingMode};
 pub use job_reader::{FinishedJob, JobState, JobSummary};
 pub use job_record::{JobRecord, StopRequest, TaskName};
@@ -29,10 +31,12 @@ use records::Records;
 pub use records::Scope;
 pub use resume_record::{Digest, Recorded, ResumeRecord};
 use rusqlite::{ErrorCode, TransactionBehavior};
+use sharing::Sharing;
 
 use crate::core::finish::Failure;
 use crate::core::outcome::Status;
 use crate::core::task::Bytes;
+use crate::resources::blocking;
 
 const FILE_NAME: &str = "state.db";
 const DEFAULT_MAX_BYTES: u64 = 256 << 20;
@@ -47,6 +51,9 @@ pub struct State {
 #[derive(Clone)]
 struct Settings {
     directory: PathBuf,
+    sharing: Sharing,
+    /// The device and the inode of the file that is open.
+    identity: Option<(u64, u64)>,
     max_bytes: u64,
     scope: Scope,
 }
@@ -71,13 +78,17 @@ impl State {
     async fn open_as(directory: &Path, locking_mode: LockingMode) -> Result<Self> {
         let path = directory.join(FILE_NAME);
         let opening = async {
-            let settings = Settings {
-                directory: directory.into(),
-                max_bytes: max_bytes()?,
-                scope: Scope::All,
-            };
+            let max_bytes = max_bytes()?;
             let database = Database::open(path.clone(), locking_mode).await?;
-            database.call(migration::migrate).await?;
+            let directory = directory.to_owned();
+            let preparing = database.call(move |sql| {
+                let sharing = Sharing::of(&directory)?;
+                migration::migrate(sql, sharing)?;
+                let identity = identity_of_file_in(&directory);
+                let directory = directory.clone();
+                Ok(Settings { directory, sharing, identity, max_bytes, scope: Scope::All })
+            });
+            let settings = preparing.await?;
             anyhow::Ok(Self { database: Arc::new(database), settings: Arc::new(settings) })
         };
         opening.await.with_context(|| format!("cannot use {}", path.display()))
@@ -91,6 +102,26 @@ impl State {
 
     pub(crate) fn directory(&self) -> &Path {
         &self.settings.directory
+    }
+
+    /// Whether the file has been removed or replaced, so that nobody else could read what is written.
+    pub(crate) async fn was_removed(&self) -> bool {
+        let comparing = self.call(|Records { settings, .. }| {
+            Ok(identity_of_file_in(&settings.directory) != settings.identity)
+        });
+        comparing.await.unwrap_or(true)
+    }
+
+    /// Waits until all that has been written would survive a power cut. It is done outside the store's
+    /// thread, so that the tasks which start together share one wait for the disk.
+    async fn flush(&self) -> Result<()> {
+        // A rollback journal is flushed by each transaction.
+        if self.settings.sharing == Sharing::Network {
+            return Ok(());
+        }
+        // SQLite holds no lock on its log, so closing it here drops none.
+        let log = self.directory().join(format!("{FILE_NAME}-wal"));
+        Ok(blocking::run(|| File::open(log)?.sync_data()).await?)
     }
 
     /// Runs `work` on the store's thread. Each of its statements is a transaction of its own.
@@ -127,6 +158,10 @@ impl State {
 /// What became of a task that has a recorded start and no recorded end.
 pub fn died_with_owner() -> Failure {
     Failure::new(Status::Unknown, "it was running when its owner died")
+}
+
+fn identity_of_file_in(directory: &Path) -> Option<(u64, u64)> {
+    directory.join(FILE_NAME).metadata().ok().map(|file| (file.dev(), file.ino()))
 }
 
 fn max_bytes() -> Result<u64> {

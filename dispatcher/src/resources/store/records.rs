@@ -7,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension};
 
 use super::{Settings, now};
 
-/// The values are stored, and are also the order in which records make room for new ones.
+/// The values are stored.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Log = 0,

@@ -39,13 +39,14 @@ impl ResumeRecord {
         let name = name.to_owned();
         let opening = state.write(move |records| {
             let key = records.touch(Kind::Resume, &name)?;
-            records.make_room(key)?;
             let query = "SELECT NOT EXISTS (SELECT * FROM resume_task WHERE record = ?)";
             let was_empty = records.sql.query_row(query, [key], |row| row.get(0))?;
+            // A batch that has begun can always be finished.
+            if was_empty { records.make_room_for_new_work(key) } else { records.make_room(key) }?;
             let query = "SELECT id FROM resume_task WHERE record = ? AND outcome IS NULL";
             let mut query = records.sql.prepare(query)?;
             let ids = query.query_map([key], |row| row.get(0))?.collect::<Result<_, _>>()?;
-            Ok((key, was_empty, ids, Presence::announce(&records.settings.directory, key)?))
+            Ok((key, was_empty, ids, Presence::announce(records.settings, key)?))
         });
         let (key, was_empty, unfinished_ids, _presence) = opening.await?;
         let state = state.clone();
@@ -88,6 +89,12 @@ impl ResumeRecord {
             Ok(insert.execute((key, digest.0, &id, now(), line))?)
         });
         updating.await.map(drop)
+    }
+
+    /// Records that a task is about to start. Were that lost in a power cut, it would run twice.
+    pub async fn record_start(&self, digest: Digest, id: &str) -> Result<()> {
+        self.update(digest, id, None).await?;
+        self.state.flush().await
     }
 
     /// Forgets the unfinished starts of earlier versions of a task, which now runs as `digest`.

@@ -1,15 +1,20 @@
 //! Keeping the state within its age and size.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use rusqlite::OptionalExtension;
 
 use super::records::Records;
 use super::{now, presence};
+use crate::core::task::Bytes;
 
 const DAY: i64 = 24 * 3600;
 const FETCHED_DAYS: i64 = 7;
 const UNFETCHED_DAYS: i64 = 90;
 /// How many records are looked at in one go.
 const PAGE_ROWS: u32 = 64;
+/// One new log is safe from eviction for each this many bytes of the bound. Otherwise, in a state that
+/// is full of unread jobs, each log would push out the one before it.
+const BYTES_PER_SAFE_LOG: u64 = 1 << 20;
 
 impl Records<'_> {
     /// Deletes what has expired, and then what matters least until the rest fits. Work in progress
@@ -17,6 +22,23 @@ impl Records<'_> {
     pub(super) fn make_room(&self, newest: i64) -> Result<()> {
         self.delete_expired(newest)?;
         self.delete_until_it_fits(newest)
+    }
+
+    /// As [`Self::make_room`], but it fails if what must stay is too much already.
+    pub(super) fn make_room_for_new_work(&self, newest: i64) -> Result<()> {
+        self.make_room(newest)?;
+        ensure!(
+            !self.is_too_large()? || !self.has_unread_work(newest)?,
+            "the state has reached its {} with unread jobs and resumable batches, which are never \
+             dropped for room; read the jobs with `dispatcher wait`, or raise DISPATCHER_STATE_SIZE",
+            Bytes(self.settings.max_bytes)
+        );
+        Ok(())
+    }
+
+    fn has_unread_work(&self, except: i64) -> Result<bool> {
+        let query = "SELECT EXISTS (SELECT * FROM record WHERE fetched = 0 AND kind IN (1, 2) AND key != ?)";
+        Ok(self.sql.query_row(query, [except], |row| row.get(0))?)
     }
 
     fn delete_expired(&self, newest: i64) -> Result<()> {
@@ -33,18 +55,27 @@ impl Records<'_> {
         Ok(())
     }
 
-    /// All that has been fetched goes before anything that has not. A new log can push out other
-    /// logs, but never a job or a batch that nobody has seen.
+    /// All that has been fetched goes first, and then the oldest logs. A job that nobody has read and
+    /// the record of a resumable batch never go, since work would be lost or done twice.
     fn delete_until_it_fits(&self, newest: i64) -> Result<()> {
+        if !self.is_too_large()? {
+            return Ok(());
+        }
+        let safe_logs = (self.settings.max_bytes / BYTES_PER_SAFE_LOG) as i64;
+        let query = "SELECT record FROM log ORDER BY record DESC LIMIT 1 OFFSET ?";
+        let last_unsafe: Option<i64> =
+            self.sql.query_row(query, [safe_logs], |row| row.get(0)).optional()?;
+        // A log with an oversized result can be too large to keep for long.
         let mut least_needed = self.sql.prepare_cached(
             "SELECT key FROM record
-             WHERE fetched OR kind <= (SELECT iif(kind = 0, 0, 2) FROM record WHERE key = ?)
+             WHERE fetched OR kind = 0
+                 AND (key <= ? OR (SELECT typeof(result) FROM log WHERE record = key) != 'null')
              ORDER BY fetched DESC, kind, touched_at, key LIMIT ? OFFSET ?",
         )?;
         let mut passed_over = 0;
         while self.is_too_large()? {
             let keys =
-                least_needed.query_map((newest, PAGE_ROWS, passed_over), |row| row.get(0))?;
+                least_needed.query_map((last_unsafe, PAGE_ROWS, passed_over), |row| row.get(0))?;
             let keys = keys.collect::<Result<Vec<i64>, _>>()?;
             for &key in &keys {
                 if self.is_too_large()? && !self.delete_unless_needed(key, newest)? {

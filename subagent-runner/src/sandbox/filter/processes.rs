@@ -30,12 +30,14 @@ impl Filter {
     }
 
     fn confine_creation(&mut self) {
-        for (name, open_to_all, privileged) in [
-            ("clone", libc::CLONE_NEWUSER | libc::CLONE_PARENT, NAMESPACES),
-            ("unshare", libc::CLONE_NEWUSER, NAMESPACES | libc::CLONE_NEWTIME),
+        let counted = self.broker_or(Allow);
+        self.set("fork vfork", Rule::new(counted));
+        for (name, open_to_all, privileged, otherwise) in [
+            ("clone", libc::CLONE_NEWUSER | libc::CLONE_PARENT, NAMESPACES, counted),
+            ("unshare", libc::CLONE_NEWUSER, NAMESPACES | libc::CLONE_NEWTIME, Allow),
         ] {
             let rule = Rule::new(self.refuse(EPERM))
-                .case([masked(0, open_to_all | privileged, 0)], Allow)
+                .case([masked(0, open_to_all | privileged, 0)], otherwise)
                 .case(
                     [masked(0, open_to_all, 0)],
                     self.refuse_privileged(CapabilitySet::SYS_ADMIN),

@@ -45,7 +45,9 @@ pub async fn call(calls: &ToolCalls, tool: BuiltIn, params: &Json) -> Answer {
         let process = match &mut *process {
             Some(process) => process,
             none => {
-                none.insert(FileProcess::start(&calls.caller, calls.evidence.is_active()).await?)
+                let started = FileProcess::start(&calls.caller, calls.evidence.is_active()).await?;
+                calls.helper.send_replace(started.child.as_ref().map_or(0, Child::id));
+                none.insert(started)
             }
         };
         process.ask(tool, params).await

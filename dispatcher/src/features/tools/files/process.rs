@@ -56,10 +56,11 @@ pub fn serve() -> Result<()> {
     let ruleset = inbox.take_fds().pop();
     let ruleset = setup.rules.as_ref().map(|_| ruleset.context("no ruleset")).transpose()?;
     subagent_runner::sandbox::become_helper(ruleset)?;
+    let max_file = setup.limits.max_file.unwrap_or(u64::MAX);
     loop {
         let (tool, params): (BuiltIn, String) = receive(&mut inbox)?;
         let mut notes = Notes::new(setup.rules.as_ref(), setup.lists_files);
-        let answer = answer(tool, &params.parse()?, setup.limits.max_file, &mut notes);
+        let answer = answer(tool, &params.parse()?, max_file, &mut notes);
         let Notes { refusals, used_files, .. } = notes;
         let reply = Reply { answer: answer.map(Json::into_string), refusals, used_files };
         Outgoing::new(&reply, &[])?.send(io::stdin().as_fd())?;

@@ -25,6 +25,8 @@ const MAX_MATCHES: usize = 10_000;
 const MAX_BYTES: usize = 1 << 20;
 const MAX_MATCH_CHARS: usize = 1000;
 const MAX_LINE_BYTES: usize = 64 << 20;
+/// For the compiled pattern, and again for its cache, which by default may grow to a gigabyte.
+const MAX_REGEX_BYTES: usize = 10 << 20;
 const MAX_UNREADABLE: usize = 100;
 
 #[derive(Default, Serialize)]
@@ -67,6 +69,8 @@ pub fn search(params: &Search, notes: &mut Notes<'_>) -> Answer {
     let root = params.path.as_deref().unwrap_or(Path::new("."));
     root.metadata().map_err(|error| notes.explain(&error, root, Right::Read))?;
     let matcher = RegexMatcherBuilder::new()
+        .size_limit(MAX_REGEX_BYTES)
+        .dfa_size_limit(MAX_REGEX_BYTES)
         .multi_line(true)
         .crlf(true)
         .line_terminator(Some(b'\n'))
