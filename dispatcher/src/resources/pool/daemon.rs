@@ -91,19 +91,28 @@ impl Pool {
         let (died, death) = watch::channel(None);
         let daemon = Daemon { dismissed: dismissed.clone(), death };
         self.daemons.spawn(async move {
-            let (said, death) = tokio::join!(telling_line(stderr), supervise(slot, dismissed));
+            let gone = CancellationToken::new();
+            let supervising = supervise(slot, dismissed).inspect(|_| gone.cancel());
+            let (said, death) = tokio::join!(telling_line(stderr, &gone), supervising);
             died.send_replace(Some(Death { exit: death.exit, cause: death.cause.or(said) }));
         });
         Ok((daemon, Receiver::from_owned_fd(stdout.into())?, Sender::from_owned_fd(stdin.into())?))
     }
 }
 
-/// Reads stderr to its end.
-async fn telling_line(mut stderr: Receiver) -> Option<String> {
+/// Reads stderr to its end, or until shortly after the program has `gone`. The end may never come,
+/// because ssh hands its stderr to the user's master connection, which outlives it.
+async fn telling_line(mut stderr: Receiver, gone: &CancellationToken) -> Option<String> {
     let mut scanner = StderrScanner::default();
     let mut chunk = vec![0; 16 << 10];
-    while let Ok(length @ 1..) = stderr.read(&mut chunk).await {
-        scanner.feed(&chunk[..length]);
+    let reading = async {
+        while let Ok(length @ 1..) = stderr.read(&mut chunk).await {
+            scanner.feed(&chunk[..length]);
+        }
+    };
+    tokio::select! {
+        () = reading => {}
+        () = gone.cancelled().then(|()| tokio::time::sleep(GRACE)) => {}
     }
     scanner.finish(true).cause
 }
