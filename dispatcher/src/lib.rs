@@ -84,10 +84,11 @@ pub mod text {
     pub use crate::resources::stdin::{Stdin, stdin_lines};
 }
 
-/// If this process was started as a runner, a model subagent or a task's file tools, serves its
-/// dispatcher and exits. Call it at the start of `main`, before any thread exists.
+/// If this process was started as a runner, a model subagent, a task's file tools or ssh's proxy, does
+/// that job and exits. Call it at the start of `main`, before any thread exists.
 pub fn become_runner_if_asked() {
-    use features::{agent, tools};
+    use features::{agent, remote, tools};
+    remote::proxy::exec_if_asked();
     let served = match std::env::args_os().next().as_ref().and_then(|role| role.to_str()) {
         Some(subagent_runner::protocol::RUNNER_NAME) => {
             subagent_runner::runner::serve_dispatcher().is_ok()

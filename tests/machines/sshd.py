@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import shlex
 import shutil
 import socket
@@ -63,7 +64,7 @@ class Kit:
 class Host:
     """One sshd, whose user `far` has a new home with the dispatcher in ~/.local/bin."""
 
-    def __init__(self, kit, name, banner=""):
+    def __init__(self, kit, name, banner="", server_settings=()):
         self.name = name
         self.directory = give(Path(tempfile.mkdtemp(dir=kit.directory)))
         self.home = self.directory / "home"
@@ -76,7 +77,8 @@ class Host:
             "passwd": f"far:x:{UID}:{GID}::{self.home}:/bin/bash\n",
             "group": f"far:x:{GID}:\n",
         }
-        settings = [*kit.settings(), f"SetEnv PATH={self.home}/bin:/usr/bin:/bin"]
+        # sshd keeps the first value that it reads for a setting.
+        settings = [*server_settings, *kit.settings(), f"SetEnv PATH={self.home}/bin:/usr/bin:/bin"]
         files["config"] = "\n".join([*settings, f"Banner {self.directory}/banner\n"])
         for file, text in {**files, "banner": banner}.items():
             self.write(self.directory / file, text)
@@ -140,6 +142,7 @@ class Relay:
     """Carries one connection to a port, until it is cut."""
 
     def __init__(self, port):
+        self._is_silent = False
         self._ends = [socket.create_server(("127.0.0.1", 0))]
         self.port = self._ends[0].getsockname()[1]
         threading.Thread(target=self._accept, args=[port], daemon=True).start()
@@ -154,8 +157,13 @@ class Relay:
     def _carry(self, source, sink):
         with contextlib.suppress(OSError):
             while chunk := source.recv(1 << 16):
-                sink.sendall(chunk)
+                if not self._is_silent:
+                    sink.sendall(chunk)
             sink.shutdown(socket.SHUT_WR)
+
+    def fall_silent(self):
+        """Carries no more bytes, but keeps the connection open."""
+        self._is_silent = True
 
     def close(self):
         for end in self._ends:
@@ -164,11 +172,31 @@ class Relay:
             end.close()
 
 
+class OwnLogin:
+    """An ssh that the dispatcher did not start."""
+
+    def __init__(self, command, cwd):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self._ssh = subprocess.Popen([*command, "cat"], cwd=cwd, bufsize=0, **pipes)
+        assert self.answers()
+
+    def answers(self):
+        with contextlib.suppress(BrokenPipeError):
+            self._ssh.stdin.write(b"x")
+        is_ready = select.select([self._ssh.stdout], [], [], PATIENCE)[0]
+        return bool(is_ready) and self._ssh.stdout.read(1) == b"x"
+
+    def close(self):
+        self._ssh.terminate()
+        self._ssh.communicate(timeout=PATIENCE)
+
+
 class Fleet:
     """Hosts, and an `ssh` on the dispatcher's PATH that knows only them."""
 
     def __init__(self, kit, dispatcher, directory):
         self._kit, self._directory = kit, directory
+        self._cwd = dispatcher.cwd
         self._resources = contextlib.ExitStack()
         self._calls = directory / "calls"
         self._calls.touch()
@@ -177,7 +205,8 @@ class Fleet:
         public = (kit.directory / "host_key.pub").read_text()
         other = (kit.directory / "other_key.pub").read_text()
         (directory / "known_hosts").write_text(f"genuine {public}changed {other}")
-        command = shlex.join([shutil.which("ssh"), "-F", str(self._config)])
+        self.ssh = [shutil.which("ssh"), "-F", str(self._config)]
+        command = shlex.join(self.ssh)
         wrapper = directory / "ssh"
         wrapper.write_text(f'#!/bin/sh\necho "$*" >>"{self._calls}"\nexec {command} "$@"\n')
         wrapper.chmod(0o755)
@@ -210,13 +239,23 @@ class Fleet:
 
     def name(self, name, port, *settings):
         """Gives a port a name in the client's configuration, ahead of any earlier entry."""
-        self._entries[:0] = [f"Host {name}", f"Port {port}", "ProxyCommand none", *settings]
+        # Of ProxyJump and ProxyCommand, the first one counts.
+        self._entries[:0] = [f"Host {name}", f"Port {port}", *settings, "ProxyCommand none"]
         self._write_config()
 
-    def add(self, name, *settings, banner=""):
-        host = self._keep(Host(self._kit, name, banner))
+    def add(self, name, *settings, banner="", server_settings=()):
+        host = self._keep(Host(self._kit, name, banner, server_settings))
         self.name(name, host.port, *settings)
         return host
+
+    def add_bastion(self, name, *settings, server_settings=()):
+        """A host that forwards connections, to loopback only."""
+        forwarding = ["DisableForwarding no", "PermitOpen 127.0.0.1:*"]
+        return self.add(name, *settings, server_settings=[*forwarding, *server_settings])
+
+    def log_in(self, name, *options):
+        """The user's own login."""
+        return self._keep(OwnLogin([*self.ssh, *options, name], self._cwd))
 
     def add_unreachable(self, name):
         closed = self._keep(socket.socket())
@@ -236,8 +275,8 @@ class Fleet:
         return relay
 
     def calls(self):
-        """The arguments of each `ssh`."""
-        return self._calls.read_text().splitlines()
+        """The arguments of each `ssh`, except those that only print the configuration."""
+        return [call for call in self._calls.read_text().splitlines() if "-G" not in call.split()]
 
     def close(self):
         self._resources.close()

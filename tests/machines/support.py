@@ -1,7 +1,18 @@
 """Tasks for hosts. They start in the host's home, and keep their traces there."""
 
 from events import until_exists
+from harness import parse
 from operations.support import sh
+
+PING = ["--sh", "echo {}"]
+
+
+def failure(dispatcher, *flags):
+    """The error of a task that must not start."""
+    done = dispatcher.call("run", *flags, *PING)
+    [outcome] = parse(done.stdout)
+    assert (done.returncode, done.stderr, outcome["status"]) == (3, "", "not_started")
+    return outcome["error"]
 
 
 def counted(name, code="echo {}", **fields):

@@ -2,19 +2,10 @@
 
 import pytest
 from events import column, finish, next_outcome
-from harness import parse, wait_for
+from harness import wait_for
 from operations.support import answers, manifest, refusal
 
-from .support import brief, counted, held, on, release, runs
-
-PING = ["--sh", "echo {}"]
-
-
-def failure(dispatcher, *flags):
-    done = dispatcher.call("run", *flags, *PING)
-    [outcome] = parse(done.stdout)
-    assert (done.returncode, done.stderr, outcome["status"]) == (3, "", "not_started")
-    return outcome["error"]
+from .support import PING, brief, counted, failure, held, on, release, runs
 
 
 def test_every_task_runs_on_every_host_over_one_connection(dispatcher, fleet):

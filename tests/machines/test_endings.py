@@ -76,6 +76,18 @@ def test_a_cut_connection_ends_that_hosts_work_only(dispatcher, fleet):
     assert (process.returncode, runs(a)) == (3, ["t"])
 
 
+def test_a_users_master_that_falls_silent_holds_nothing_up(dispatcher, fleet, host):
+    relay = fleet.relay(host)
+    fleet.name("a", relay.port, "ControlMaster auto", "ControlPath master")
+    fleet.log_in("a")
+    release(fleet.add("b"))
+    words = [*on("a", "b"), "--max-hosts=1", manifest(dispatcher, held("t"))]
+    process = dispatcher.start("batch", *words)
+    host.watch("t")
+    relay.fall_silent()
+    assert brief(finish(process)) == [("a", "t", "unknown"), ("b", "t", "ok")]
+
+
 def test_killing_the_far_side_gives_unknown(dispatcher, host):
     host.write(".bashrc", "echo $$ >far.pid")
     process = dispatcher.start("batch", *on("a"), manifest(dispatcher, STUBBORN))

@@ -21,8 +21,8 @@ use crate::core::tools::Route;
 use crate::features::agent::Backend;
 use crate::features::context::{Logs, Rejection, RunContext, RunTask};
 use crate::features::mcp_servers::McpServers;
-use crate::features::remote::Connector;
 use crate::features::remote::message::Settings;
+use crate::features::remote::{Connector, Ssh};
 use crate::features::tools::Toolbox;
 use crate::resources::blocking;
 use crate::resources::plan::{Plan, Planner, PlannerSetup};
@@ -76,7 +76,8 @@ impl Dispatcher {
         let scheduler =
             Scheduler::new(config.max_agents, pool.capacity(), max_depth, !config.tools.is_empty());
         let settings = Settings { output, max_depth, keep_warm };
-        let connector = Connector { pool: Arc::clone(&pool), secrets, settings };
+        let ssh = Ssh::new(Arc::clone(&pool), config.runner.clone());
+        let connector = Connector { ssh, secrets, settings };
         Ok(Self(Arc::new_cyclic(|engine: &Weak<Engine>| Engine {
             local: Local { planner, pool, toolbox, keep_warm, engine: engine.clone() },
             config,

@@ -1,17 +1,17 @@
 //! Starting `dispatcher remote` on a host, and saying why that failed.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use subagent_runner::protocol::Exit;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::time::timeout;
 
 use super::message::{GREETING, VERSION};
+use super::ssh::Ssh;
 use crate::core::text;
-use crate::resources::pool::{CommandLine, Daemon, Death, Pool};
+use crate::resources::pool::{Daemon, Death};
 
 /// `pip` and `cargo` install where a shell that ssh starts seldom looks. The login shell may be any.
 const USUAL_COMMAND: &str =
@@ -26,7 +26,7 @@ pub struct Login {
     pub stdout: BufReader<Receiver>,
 }
 
-pub async fn log_in(pool: &Arc<Pool>, host: &str, binary: Option<&str>) -> Result<Login> {
+pub async fn log_in(ssh: &Ssh, host: &str, binary: Option<&str>) -> Result<Login> {
     let command = match binary {
         Some(binary) => {
             // The command starts in the home directory.
@@ -35,13 +35,12 @@ pub async fn log_in(pool: &Arc<Pool>, host: &str, binary: Option<&str>) -> Resul
         }
         None => USUAL_COMMAND.to_owned(),
     };
-    // A master that this ssh started would end with it, and take the user's other sessions along.
-    let words =
-        ["ssh", "-T", "-o", "ControlMaster=no", "--", host, &command].map(Into::into).into();
-    let command = CommandLine { words, env: BTreeMap::new(), cwd: std::env::current_dir()? };
-    let (ssh, stdout, stdin) = pool.start_daemon(command).await?;
+    let route = timeout(LOGIN_TIMEOUT, ssh.route(host)).await;
+    let route = route.context("ssh did not finish reading its configuration")??;
+    let _permit = ssh.wait_to_log_in(&route).await;
+    let (ssh, stdout, stdin) = ssh.run(host, &route, &command).await?;
     let mut stdout = BufReader::new(stdout);
-    let greeted = tokio::time::timeout(LOGIN_TIMEOUT, greeting(&mut stdout)).await;
+    let greeted = timeout(LOGIN_TIMEOUT, greeting(&mut stdout)).await;
     let Some(version) = greeted.context("the host did not answer")? else {
         drop(stdin);
         return Err(explain(ssh.end().await));

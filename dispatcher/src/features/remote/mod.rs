@@ -11,6 +11,9 @@ mod connection;
 mod login;
 pub mod message;
 pub mod packed;
+pub mod proxy;
+mod route;
+mod ssh;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,12 +21,12 @@ use std::sync::Arc;
 use anyhow::Result;
 use connection::Connection;
 use message::Settings;
+pub use ssh::Ssh;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use crate::core::finish::{Draft, Failure};
 use crate::core::task::ResolvedTask;
-use crate::resources::pool::Pool;
 use crate::resources::queue::{Permit, Queue};
 use crate::resources::secrets::Secrets;
 
@@ -37,7 +40,7 @@ pub struct Placement {
 
 /// What connections need of their dispatcher.
 pub struct Connector {
-    pub pool: Arc<Pool>,
+    pub ssh: Ssh,
     pub secrets: Arc<Secrets>,
     pub settings: Settings,
 }
@@ -63,7 +66,7 @@ impl Machine {
     pub async fn connect(&self, connector: &Connector, permit: impl Future<Output = Permit>) {
         let opening = || async {
             let permit = permit.await;
-            let login = login::log_in(&connector.pool, &self.name, self.binary.as_deref()).await?;
+            let login = login::log_in(&connector.ssh, &self.name, self.binary.as_deref()).await?;
             Ok(Connection::new(login, connector, permit))
         };
         self.connection.get_or_init(opening).await;
