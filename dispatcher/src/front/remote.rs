@@ -21,6 +21,7 @@ use crate::features::remote::message::{
     FromHost, GREETING, PULSE_INTERVAL, SILENCE_TIMEOUT, Settings, ToHost, VERSION, line,
 };
 use crate::features::remote::packed::PackedTask;
+use crate::resources::pool::Scratch;
 use crate::resources::{blocking, stdin};
 
 /// Stdin, which notes each time that bytes have come. A long line can take longer than the silence
@@ -56,6 +57,7 @@ pub async fn serve(
         cancel: cancel.clone(),
         running: JoinSet::new(),
         task_tokens: HashMap::new(),
+        scratch: None,
         last_sent: 0,
     };
 
@@ -111,6 +113,8 @@ struct Host {
     running: JoinSet<(u64, FromHost)>,
     /// By number, the token that stops each running task.
     task_tokens: HashMap<u64, CancellationToken>,
+    /// Where the scripts that were sent are kept, even if the dispatcher moves to another.
+    scratch: Option<Arc<Scratch>>,
     /// The number of the last task that the near side is known to have sent.
     last_sent: u64,
 }
@@ -137,9 +141,10 @@ impl Host {
         }
     }
 
-    async fn unpack(&self, packed: Box<RawValue>) -> Result<(Dispatcher, ResolvedTask)> {
+    async fn unpack(&mut self, packed: Box<RawValue>) -> Result<(Dispatcher, ResolvedTask)> {
         let dispatcher = self.dispatcher.as_ref().map_err(|why| anyhow!("{why:#}"))?;
-        let scripts = dispatcher.scratch().path().join("scripts");
+        let scripts =
+            self.scratch.get_or_insert_with(|| dispatcher.scratch()).path().join("scripts");
         let task = blocking::run(move || PackedTask::unpack(&packed, &scripts)).await?;
         Ok((dispatcher.clone(), task))
     }

@@ -61,9 +61,9 @@ pub fn result(code: i32, stdout: &[u8], context: &Context<'_>) -> Option<Json> {
     Some(Json::of(&result))
 }
 
-/// The text and the measurements in the lines after the first. A bar there may as well be part of
+/// The lines of text and the measurements after the first line. A bar there may as well be part of
 /// the text, as in a shell command or a table. So only what is wholly perfdata is taken for that.
-fn split_long_output(lines: &str) -> (String, Vec<Measurement<'_>>) {
+fn split_long_output(lines: &str) -> (Vec<String>, Vec<Measurement<'_>>) {
     let mut kept = Vec::new();
     let mut measurements = Vec::new();
     let mut is_after_bar = false;
@@ -85,5 +85,5 @@ fn split_long_output(lines: &str) -> (String, Vec<Measurement<'_>>) {
     let whole = whole.trim_matches('\n');
     let start = &whole[..text::boundary(whole, MAX_LONG_OUTPUT_BYTES)];
     let cut_mark = if start.len() < whole.len() { "…" } else { "" };
-    ([start, cut_mark].concat(), measurements)
+    ([start, cut_mark].concat().lines().map(str::to_owned).collect(), measurements)
 }

@@ -14,7 +14,7 @@ use tokio::sync::OnceCell;
 use super::proxy;
 use super::route::{FirstHop, Route};
 use crate::resources::blocking;
-use crate::resources::pool::{CommandLine, Daemon, Pool};
+use crate::resources::pool::{CommandLine, Daemon, Pool, Scratch};
 use crate::resources::queue::{Permit, Queue};
 
 /// These turn off what a user has configured for interactive logins: a terminal, a command on
@@ -37,7 +37,8 @@ pub struct Ssh {
     /// The dispatcher's binary.
     executable: PathBuf,
     /// The shell for proxy commands, which is installed for the first host that has one.
-    proxy_shell: OnceCell<PathBuf>,
+    /// With it is the scratch directory that holds it, which must not be removed meanwhile.
+    proxy_shell: OnceCell<(PathBuf, Arc<Scratch>)>,
     login_queues: Mutex<HashMap<FirstHop, Queue>>,
 }
 
@@ -84,12 +85,14 @@ impl Ssh {
 
     async fn proxy_shell(&self) -> Result<&PathBuf> {
         let installing = || {
-            let scratch = self.pool.scratch().to_owned();
+            let scratch = self.pool.scratch();
             let executable = self.executable.clone();
-            blocking::run(move || proxy::install_shell(&scratch, &executable))
+            blocking::run(move || {
+                proxy::install_shell(scratch.path(), &executable).map(|shell| (shell, scratch))
+            })
         };
         let installed = self.proxy_shell.get_or_try_init(installing).await;
-        installed.context("cannot prepare the shell for ssh's proxy")
+        installed.map(|(shell, _)| shell).context("cannot prepare the shell for ssh's proxy")
     }
 
     async fn start(
