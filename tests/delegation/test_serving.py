@@ -135,7 +135,7 @@ def test_delegate_is_offered_only_with_a_model(connect, start_model):
 
 
 @pytest.mark.parametrize("stem", ["directory-with-a-long-name", "d", "каталог", 'a"b"c"d"e"f'])
-def test_three_definitions_fit_in_1800_bytes(dispatcher, connect, start_model, stem):
+def test_three_definitions_fit_in_2400_bytes(dispatcher, connect, start_model, stem):
     model = start_model([])
     flags = [*model.flags, "--allow-tool=*"]
     script = dispatcher.write("tool.sh", "echo 1")
@@ -148,7 +148,8 @@ def test_three_definitions_fit_in_1800_bytes(dispatcher, connect, start_model, s
     flags.append("--allow-net=" + ",".join(start_model([]).address for _ in range(8)))
     tools = list(connect(*flags).tools().values())
     assert len(tools) == 3
-    assert len(json.dumps(tools, separators=(",", ":"), ensure_ascii=False).encode()) <= 1800
+    assert len(json.dumps(tools, separators=(",", ":"), ensure_ascii=False).encode()) <= 2400
+    assert tools[2]["annotations"]["openWorldHint"] is True
 
 
 def test_delegate_answers_with_a_line_for_each_goal(connect, start_model):

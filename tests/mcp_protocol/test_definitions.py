@@ -25,13 +25,13 @@ def test_discovery_offers_both_revisions(connect):
 
 
 @pytest.mark.parametrize("letter", ["a", "語", '"', "\\", "\x01"])
-def test_they_fit_in_1800_bytes_however_long_the_grants(dispatcher, connect, letter):
+def test_they_fit_in_2400_bytes_however_long_the_grants(dispatcher, connect, letter):
     configure(dispatcher, **{f"server{n}": toy() for n in range(20)})
     flags = [CONFIG, "--allow-tool=*", "--read=machine"]
     for n in range(20):
         read, written = (dispatcher.write(f"{letter * 60}{kind}{n}", "") for kind in "rw")
         flags += ["--allow-read", read, "--allow-write", written, f"--allow-net=127.0.0.1:{n + 1}"]
-    assert size(connect(*flags).tools()) <= 1800
+    assert size(connect(*flags).tools()) <= 2400
     assert noted(dispatcher, "starts") == []
 
 
@@ -70,13 +70,21 @@ def test_schemas_have_nothing_that_clients_reject(connect):
     ],
     ids=str,
 )
-def test_run_is_marked_read_only_only_if_it_is(dispatcher, connect, flags, is_read_only):
+def test_the_annotations_follow_the_grants(dispatcher, connect, flags, is_read_only):
     configure(dispatcher, toy=toy())
     dispatcher.write("own.py", "print({})")
     client = connect(*flags)
     tools = client.tools()
     assert tools["run"]["annotations"]["readOnlyHint"] is is_read_only
-    assert not tools["jobs"].get("annotations", {}).get("readOnlyHint")
+    assert tools["run"]["annotations"]["destructiveHint"] is not is_read_only
+    is_closed = is_read_only or flags == ["--allow-write=."]
+    assert tools["run"]["annotations"]["openWorldHint"] is not is_closed
+    assert tools["jobs"]["annotations"] == {
+        "readOnlyHint": False,
+        "destructiveHint": not is_read_only,
+        "idempotentHint": True,
+        "openWorldHint": False,
+    }
     if is_read_only:
         assert client.run(code="open('made', 'w')")["status"] == "denied"
 

@@ -1,5 +1,5 @@
 //! The tools as a model sees them. They are in its context on every turn, so each byte counts:
-//! together they stay within 1,800.
+//! together they stay within 2,400.
 
 use rmcp::model::{Tool, ToolAnnotations};
 use schemars::JsonSchema;
@@ -58,17 +58,26 @@ pub fn all(session: &Session) -> Vec<Tool> {
     let delegate = "Hand goals that need judgement to model subagents, which know only goal and \
         context. Each returns a summary and evidence.";
 
-    let hints = ToolAnnotations::new().read_only(grants.is_read_only());
+    let is_read_only = grants.is_read_only();
+    let changes = ToolAnnotations::new().read_only(is_read_only).destructive(!is_read_only);
+    // `jobs` can stop a job. That can leave work half done only if jobs can change something.
+    let job_hints = changes.clone().read_only(false).idempotent(true).open_world(false);
     let mut tools = vec![
-        tool::<Run>("run", &run).with_annotations(hints.clone()),
-        tool::<jobs::Arguments>("jobs", jobs),
+        tool::<Run>("run", &run, changes.clone().open_world(!grants.is_closed())),
+        tool::<jobs::Arguments>("jobs", jobs, job_hints),
     ];
     if session.has_model() {
-        tools.push(tool::<Delegate>("delegate", delegate).with_annotations(hints));
+        // A goal, and what its subagent reads, go to the model's provider.
+        tools.push(tool::<Delegate>("delegate", delegate, changes.open_world(true)));
     }
     tools
 }
 
-fn tool<Arguments: JsonSchema>(name: &'static str, description: &str) -> Tool {
+fn tool<Arguments: JsonSchema>(
+    name: &'static str,
+    description: &str,
+    hints: ToolAnnotations,
+) -> Tool {
     Tool::new(name, description.to_owned(), rmcp::model::object(schema_of::<Arguments>()))
+        .with_annotations(hints)
 }

@@ -53,8 +53,12 @@ impl Plan {
 impl GrantSummary {
     /// Whether nothing outside the task can be changed. A built-in tool has only the task's grants.
     pub fn is_read_only(&self) -> bool {
+        self.writes.is_empty() && self.is_closed()
+    }
+
+    /// Whether the task can reach only files: no network, and no tool with rights of its own.
+    pub fn is_closed(&self) -> bool {
         self.is_sandboxed
-            && self.writes.is_empty()
             && self.hosts_and_sockets.is_empty()
             && self.tools.iter().all(|tool| BuiltIn::named(tool).is_some())
     }
