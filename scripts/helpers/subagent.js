@@ -24,9 +24,10 @@ let replies;
 class ToolError extends Error {
   name = "ToolError";
 
-  constructor(code, message) {
+  constructor(code, message, data) {
     super(`${code}: ${message}`);
     this.code = code;
+    if (data !== undefined) this.data = data;
   }
 }
 
@@ -95,7 +96,7 @@ async function call(method, params = {}) {
   bytesAhead -= size;
   // The last to end lets all go on, so none is left waiting for a reply that will not come.
   for (const resume of heldBack.splice(0, bytesAhead > 0 ? 1 : Infinity)) resume();
-  if (error) throw new ToolError(error.code, error.message);
+  if (error) throw new ToolError(error.code, error.message, error.data);
   return result;
 }
 

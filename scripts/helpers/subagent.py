@@ -31,9 +31,9 @@ _MOST_CALLS_AHEAD, _MOST_BYTES_AHEAD = 1000, 2 << 20
 class ToolError(Exception):
     """A call failed. `code` says how: denied, not_found, invalid_params and so on."""
 
-    def __init__(self, code: str, message: str) -> None:
+    def __init__(self, code: str, message: str, data: Any = None) -> None:
         super().__init__(code, message)
-        self.code, self.message = code, message
+        self.code, self.message, self.data = code, message, data
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
@@ -146,7 +146,7 @@ def _as_path(value: Any) -> Any:
 
 def _result_of(reply: dict[str, Any]) -> Any:
     if "error" in reply:
-        raise ToolError(reply["error"]["code"], reply["error"]["message"])
+        raise ToolError(**reply["error"])
     return reply["result"]
 
 

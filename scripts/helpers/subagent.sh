@@ -82,7 +82,7 @@ _subagent_call() (
     case $reply in
     "{\"id\":$id,\"result\":"*) printf '%s\n' "$reply" | LC_ALL=C sed 's/^[^,]*,"result"://; s/}$//' ;;
     *)
-        printf '%s\n' "$reply" | sed 's/^.*"error":{"code":"\([a-z_]*\)","message":"\(.*\)"}}$/ToolError: \1: \2/' >&2
+        printf '%s\n' "$reply" | sed -E 's/^[^,]*,"error":\{"code":"([a-z_]*)","message":"(([^"\\]|\\.)*)".*$/ToolError: \1: \2/' >&2
         exit 1
         ;;
     esac

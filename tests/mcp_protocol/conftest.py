@@ -1,11 +1,13 @@
 import contextlib
 import os
+import subprocess
+import sys
 
 import pytest
 
 pytest.register_assert_rewrite("mcp_protocol.support")
 
-from .support import HANDSHAKE, NODE_MODULES, Client
+from .support import HANDSHAKE, NODE_MODULES, PEERS, Client, configure
 
 
 @pytest.fixture(autouse=True)
@@ -29,5 +31,22 @@ def connect(dispatcher):
             stack.callback(client.close)
             client.connect(revision)
             return client
+
+        yield start
+
+
+@pytest.fixture
+def scripted(dispatcher):
+    """Configures `peers/scripted.py` as the server `s`, and starts it if it is to use HTTP."""
+    with contextlib.ExitStack() as stack:
+
+        def start(transport, *flags):
+            args = ["-S", str(PEERS / "scripted.py"), transport, *flags]
+            if transport == "stdio":
+                return configure(dispatcher, s={"command": sys.executable, "args": args})
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            server = subprocess.Popen([sys.executable, *args], cwd=dispatcher.cwd, env={}, **pipes)
+            port = int(stack.enter_context(server).stdout.readline())
+            return configure(dispatcher, s={"url": f"http://127.0.0.1:{port}/mcp"})
 
         yield start

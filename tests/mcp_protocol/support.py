@@ -12,6 +12,7 @@ PEERS = Path(__file__).with_name("peers")
 NODE_MODULES = REPOSITORY / "target/node/node_modules"
 HANDSHAKE, STATELESS = "2025-11-25", "2026-07-28"
 CONFIG = "--mcp-config=servers.json"
+TRANSPORTS = ["stdio", "json", "events"]
 IDENTITY = {"name": "test", "version": "1"}
 
 
@@ -115,6 +116,11 @@ def calling(*wanted, **fields):
 
 def toy(*args, **fields):
     return {"command": sys.executable, "args": ["-S", str(PEERS / "toy.py"), *args], **fields}
+
+
+def saying(**fields):
+    """A call to which the scripted server replies with these fields."""
+    return "s.say", {"bytes": '{"jsonrpc":"2.0","id":ID,' + json.dumps(fields)[1:]}
 
 
 def configure(dispatcher, **servers):

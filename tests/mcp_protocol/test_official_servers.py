@@ -67,9 +67,7 @@ def test_http_calls_errors_and_paged_lists(shop, path):
 @pytest.mark.parametrize("size", [5 * MIB, 17 * MIB])
 def test_an_oversized_http_reply(shop, path, size):
     big, small = shop(path).calls(("shop.big", {"bytes": size}), ("shop.big", {"bytes": 1}))
-    # The library does not say why an event stream has ended.
-    code = "unavailable" if (path, size) == ("/events", 17 * MIB) else "too_large"
-    assert (big["code"], text_of(small)) == (code, "x"), big
+    assert (big["code"], text_of(small)) == ("too_large", "x"), big
 
 
 def test_a_session_is_shared_and_renewed_when_the_server_forgets_it(shop):

@@ -95,10 +95,7 @@ impl Config {
         if self.tools.secrets().next().is_some() {
             files.extend(self.tools.file.clone());
         }
-        // It is hidden only if need be, since a hidden file makes `grep -r` in its project `denied`.
-        if self.mcp.may_hold_secrets {
-            files.extend(self.mcp.file.clone());
-        }
+        files.extend(self.mcp.private_files());
         files
     }
 
@@ -109,7 +106,7 @@ impl Config {
         if self.tools.secrets().any(|secret| secret.is_literal()) {
             files.extend(self.tools.file.clone());
         }
-        files.extend(self.mcp.file.clone());
+        files.extend(self.mcp.files());
         files
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod document;
 pub mod entry;
+pub mod repair;
 
 use std::fmt;
 use std::str::FromStr;

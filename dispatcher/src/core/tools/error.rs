@@ -7,6 +7,7 @@ use subagent_runner::sandbox::Refusal;
 
 use super::MAX_MESSAGE_BYTES;
 use crate::core::denial::flag_for;
+use crate::core::json::Json;
 use crate::core::mask::Mask;
 use crate::core::text;
 
@@ -66,11 +67,14 @@ pub struct ToolError {
     pub code: ErrorCode,
     /// It is cut to length only when it is sent, so that a cut cannot hide a secret from the mask.
     pub message: String,
+    /// The details that an MCP server sent with its error.
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    pub data: Option<Json>,
 }
 
 impl ToolError {
     pub fn new(code: ErrorCode, message: impl Display) -> Self {
-        Self { code, message: format!("{message:#}") }
+        Self { code, message: format!("{message:#}"), data: None }
     }
 
     pub fn failed(why: impl Display) -> Self {
@@ -95,13 +99,15 @@ impl ToolError {
     #[must_use]
     pub fn masked(self, mask: &Mask) -> Self {
         let code = mask.text(&String::from(self.code)).into();
-        Self { code, message: mask.line(&self.message, MAX_MESSAGE_CHARS) }
+        let data = self.data.map(|data| mask.json(data));
+        Self { code, message: mask.line(&self.message, MAX_MESSAGE_CHARS), data }
     }
 
     /// The error as a script gets it, with a message of one short line.
     #[must_use]
     pub fn shortened(self) -> Self {
-        Self { message: text::one_line(&self.message, MAX_MESSAGE_CHARS), ..self }
+        let data = self.data.filter(|data| data.as_str().len() <= MAX_MESSAGE_BYTES);
+        Self { message: text::one_line(&self.message, MAX_MESSAGE_CHARS), data, ..self }
     }
 }
 

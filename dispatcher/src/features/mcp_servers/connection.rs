@@ -1,16 +1,22 @@
 //! One connection to an MCP server.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
+use rmcp::RoleClient;
 use rmcp::model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion};
 use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::{Peer, RoleClient};
+use subagent_runner::protocol::Exit;
 
 use super::config::Address;
+use super::requests::Requests;
+use super::wire::{HttpClient, StdioClient};
+use crate::core::verdict;
+use crate::resources::blocking;
 use crate::resources::pool::{Daemon, Pool};
 use crate::resources::web::{self, ChosenBy};
 
@@ -25,6 +31,7 @@ pub fn implementation() -> Implementation {
 
 pub struct Connection {
     service: RunningService<RoleClient, ClientConfig>,
+    requests: Requests,
     daemon: Option<Daemon>,
 }
 
@@ -50,7 +57,8 @@ impl Connection {
         address: &Address,
         pool: &Arc<Pool>,
     ) -> Result<Self> {
-        let client = ClientConfig::new(ClientCapabilities::default(), implementation());
+        let client = ClientConfig::new(ClientCapabilities::default(), implementation())
+            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
         match address {
             Address::Http(url, headers) => {
                 let headers =
@@ -58,34 +66,33 @@ impl Connection {
                 let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
                     .custom_headers(headers.collect::<Result<_>>()?)
                     .max_concurrent_requests(MAX_REQUESTS);
-                let http = web::client(url, ChosenBy::User).await?.clone();
+                let http = HttpClient(web::client(url, ChosenBy::User).await?.clone());
                 let transport = StreamableHttpClientTransport::with_client(http, config);
-                Ok(Self {
-                    service: client.serve_with_lifecycle(transport, mode).await?,
-                    daemon: None,
-                })
+                Ok(Self::new(client.serve_with_lifecycle(transport, mode).await?, None))
             }
             Address::Stdio(command) => {
+                let cwd = command.cwd.clone();
+                blocking::run(move || check_directory(&cwd)).await?;
                 let (daemon, stdout, stdin) = pool.start_daemon(command.clone()).await?;
-                match client.serve_with_lifecycle((stdout, stdin), mode).await {
-                    Ok(service) => Ok(Self { service, daemon: Some(daemon) }),
-                    Err(refusal @ ClientInitializeError::JsonRpcError(_)) => Err(refusal.into()),
-                    Err(_) => {
-                        // What it said is for the user, and not for the script.
-                        let death = daemon.end().await;
-                        tracing::warn!(cause = death.cause, "an MCP server ended");
-                        Err(anyhow!(
-                            "it {} (DISPATCHER_LOG=warn shows why)",
-                            crate::core::verdict::describe(death.exit)
-                        ))
-                    }
+                match client.serve_with_lifecycle(StdioClient::new(stdout, stdin), mode).await {
+                    Ok(service) => Ok(Self::new(service, Some(daemon))),
+                    Err(
+                        ClientInitializeError::ConnectionClosed(_)
+                        | ClientInitializeError::TransportError { .. },
+                    ) => Err(why_it_ended(daemon).await),
+                    Err(refusal) => Err(refusal.into()),
                 }
             }
         }
     }
 
-    pub fn peer(&self) -> &Peer<RoleClient> {
-        self.service.peer()
+    fn new(service: RunningService<RoleClient, ClientConfig>, daemon: Option<Daemon>) -> Self {
+        let is_http = daemon.is_none();
+        Self { requests: Requests::new(service.peer().clone(), is_http), service, daemon }
+    }
+
+    pub fn requests(&self) -> Requests {
+        self.requests.clone()
     }
 
     pub fn is_open(&self) -> bool {
@@ -98,4 +105,25 @@ impl Connection {
             daemon.end().await;
         }
     }
+}
+
+fn check_directory(cwd: &Path) -> Result<()> {
+    let about = || format!("its `cwd` {}", cwd.display());
+    ensure!(cwd.metadata().with_context(about)?.is_dir(), "{} is not a directory", about());
+    Ok(())
+}
+
+async fn why_it_ended(daemon: Daemon) -> anyhow::Error {
+    let death = daemon.end().await;
+    if death.never_started {
+        return anyhow!(death.cause.unwrap_or_default());
+    }
+    // What it said is for the user, and not for the script.
+    tracing::warn!(cause = death.cause, "an MCP server ended");
+    let ending = match death.exit {
+        Some(Exit::Code(_)) => verdict::describe(death.exit),
+        Some(Exit::Signal(_)) => format!("was {}", verdict::describe(death.exit)),
+        None => "ended".to_owned(),
+    };
+    anyhow!("it {ending} (DISPATCHER_LOG=warn shows why)")
 }

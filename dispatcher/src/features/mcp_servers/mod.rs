@@ -3,6 +3,8 @@
 
 mod config;
 mod connection;
+mod requests;
+pub mod wire;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,20 +13,20 @@ use anyhow::Result;
 pub use config::McpConfig;
 use connection::Connection;
 pub use connection::implementation;
-use rmcp::model::{self, CallToolRequestParams, CallToolResult, PaginatedRequestParams};
+use requests::Requests;
+use rmcp::ServiceError;
+use rmcp::model::{self, CallToolRequestParams, CallToolResult};
 use rmcp::service::ClientInitializeError;
-use rmcp::transport::streamable_http_client::StreamableHttpError;
-use rmcp::{Peer, RoleClient, ServiceError};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::core::json::Json;
+use crate::core::json::repair::with_valid_unicode;
 use crate::core::mask::Mask;
 use crate::core::tools::{Answer, Description, ErrorCode, ToolError, no_such_tool};
+use crate::resources::blocking;
 use crate::resources::pool::Pool;
-
-const MAX_PAGES: usize = 1000;
 
 pub struct McpServers {
     by_name: BTreeMap<String, Arc<Server>>,
@@ -33,7 +35,7 @@ pub struct McpServers {
 
 pub struct Server {
     name: String,
-    entry: config::Entry,
+    config: config::ServerConfig,
     mask: Mask,
     pool: Arc<Pool>,
     closing: CancellationToken,
@@ -44,10 +46,10 @@ impl McpServers {
     pub fn new(config: &McpConfig, pool: &Arc<Pool>) -> Result<Self> {
         let closing = CancellationToken::new();
         let mask = config.mask()?;
-        let server = |(name, entry): (&String, &config::Entry)| {
+        let server = |(name, config): (&String, &config::ServerConfig)| {
             let server = Server {
                 name: name.clone(),
-                entry: entry.clone(),
+                config: config.clone(),
                 mask: mask.clone(),
                 pool: Arc::clone(pool),
                 closing: closing.clone(),
@@ -75,15 +77,15 @@ impl McpServers {
 
 impl Server {
     /// The start goes on by itself, since the task that caused it may end or stop reading.
-    async fn peer(self: &Arc<Self>) -> Result<Peer<RoleClient>, ToolError> {
+    async fn connect(self: &Arc<Self>) -> Result<Requests, ToolError> {
         let server = Arc::clone(self);
         let mut kept = Arc::clone(&self.connection).lock_owned().await;
         let connecting = async move {
             let connection = match kept.take().filter(Connection::is_open) {
                 Some(open) => open,
-                None => Connection::open(&server.entry.address()?, &server.pool).await?,
+                None => Connection::open(server.config.address()?, &server.pool).await?,
             };
-            anyhow::Ok(kept.insert(connection).peer().clone())
+            anyhow::Ok(kept.insert(connection).requests())
         };
         let connected =
             tokio::spawn(self.closing.clone().run_until_cancelled_owned(connecting)).await;
@@ -98,47 +100,41 @@ impl Server {
         ToolError::new(code, self.mask.text(&format!("{}: {why}", self.name)))
     }
 
+    /// An error with details that a script can read as JSON.
+    fn error_with(&self, code: ErrorCode, why: &str, data: Option<Value>) -> ToolError {
+        ToolError {
+            data: data.map(|data| self.mask.json(Json::of(&data))),
+            ..self.error(code, why)
+        }
+    }
+
     fn failure(&self, error: ServiceError) -> ToolError {
         match error {
-            ServiceError::ResponseTooLarge { .. } => ToolError::too_large("the reply"),
-            ServiceError::TransportSend(error) => match error.error.downcast_ref() {
-                Some(StreamableHttpError::<reqwest::Error>::ResponseBodyTooLarge { .. }) => {
-                    ToolError::too_large("the reply")
-                }
-                _ => self.error(ErrorCode::Unavailable, cause(error.error.as_ref())),
-            },
-            ServiceError::McpError(error) if error.code == model::ErrorCode::INVALID_PARAMS => {
-                self.error(ErrorCode::InvalidParams, error.message)
+            ServiceError::TransportSend(error) => {
+                self.error(ErrorCode::Unavailable, cause(error.error.as_ref()))
             }
-            ServiceError::McpError(error) => self.error(ErrorCode::Failed, error.message),
-            ServiceError::TransportClosed => self.error(
-                ErrorCode::Unavailable,
-                "it ended, or sent over 16 MiB, during a call that may have taken effect",
-            ),
+            ServiceError::McpError(error) => {
+                let code = match error.code {
+                    wire::TOO_LARGE => return ToolError::too_large("the reply"),
+                    model::ErrorCode::INVALID_PARAMS => ErrorCode::InvalidParams,
+                    _ => ErrorCode::Failed,
+                };
+                self.error_with(code, &error.message, error.data)
+            }
+            ServiceError::TransportClosed => self
+                .error(ErrorCode::Unavailable, "it ended during a call that may have taken effect"),
+            ServiceError::UnexpectedResponse => {
+                self.error(ErrorCode::Failed, "its reply is not a result that MCP defines")
+            }
             other => self.error(ErrorCode::Failed, other),
         }
     }
 
-    /// Every page of its tools.
+    /// The tools that the file does not exclude.
     pub async fn tools(self: &Arc<Self>) -> Result<Vec<Description>, ToolError> {
-        let peer = self.peer().await?;
-        let mut tools = Vec::new();
-        let mut cursors = Vec::new();
-        // Some servers end with an empty cursor, or with the same one again.
-        loop {
-            let request = PaginatedRequestParams::default().with_cursor(cursors.last().cloned());
-            let page = peer.list_tools(Some(request)).await.map_err(|why| self.failure(why))?;
-            tools.extend(page.tools);
-            match page.next_cursor.filter(|cursor| !cursor.is_empty() && !cursors.contains(cursor))
-            {
-                Some(_) if cursors.len() >= MAX_PAGES => {
-                    return Err(self.error(ErrorCode::Failed, "its list of tools does not end"));
-                }
-                Some(cursor) => cursors.push(cursor),
-                None => break,
-            }
-        }
-        let describe = |tool: rmcp::model::Tool| Description {
+        let mut tools = self.connect().await?.list().await.map_err(|why| self.failure(why))?;
+        tools.retain(|tool| self.config.tools.allows(&tool.name));
+        let describe = |tool: model::Tool| Description {
             name: format!("{}.{}", self.name, tool.name),
             description: self.mask.text(tool.description.as_deref().unwrap_or_default()),
             schema: serde_json::from_str(self.mask.json(Json::of(&tool.input_schema)).as_str())
@@ -149,18 +145,21 @@ impl Server {
 
     /// Dropping the future cancels the request.
     pub async fn call(self: &Arc<Self>, tool: &str, params: &Json) -> Answer {
-        let arguments = serde_json::from_str(params.as_str()).map_err(ToolError::invalid_params)?;
+        if !self.config.tools.allows(tool) {
+            return Err(self.error(ErrorCode::Denied, format!("the MCP file excludes {tool}")));
+        }
+        let params = with_valid_unicode(params.as_str().as_bytes());
+        let arguments = serde_json::from_str(&params).map_err(ToolError::invalid_params)?;
         let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
-        let error = match self.peer().await?.call_tool(request).await {
+        let error = match self.connect().await?.call(request).await {
             Ok(result) if result.is_error != Some(true) => {
-                return Ok(self.mask.json(reply(result)));
+                let reply = reply(result);
+                let is_slow = reply.as_str().len() > wire::MAX_QUICK_BYTES;
+                let mask = self.mask.clone();
+                return Ok(blocking::run_if(is_slow, move || mask.json(reply)).await);
             }
             Ok(result) => {
-                let texts = result.content.iter().filter_map(|block| block.as_text());
-                self.error(
-                    ErrorCode::Failed,
-                    texts.map(|block| &*block.text).collect::<Vec<_>>().join(" "),
-                )
+                self.error_with(ErrorCode::Failed, &error_text(&result), result.structured_content)
             }
             Err(error @ ServiceError::McpError(_)) => self.failure(error),
             Err(error) => return Err(self.failure(error)),
@@ -184,6 +183,19 @@ fn start_failure(why: &anyhow::Error) -> String {
         Some(ClientInitializeError::TransportError { error, .. }) => cause(error.error.as_ref()),
         _ => format!("{why:#}"),
     }
+}
+
+/// The texts of a result, and then its structured content, unless one of the texts repeats that.
+/// A shell script or a model sees only this.
+fn error_text(result: &CallToolResult) -> String {
+    let blocks = result.content.iter().filter_map(|block| block.as_text());
+    let mut texts: Vec<String> = blocks.map(|block| block.text.clone()).collect();
+    if let Some(data) = &result.structured_content
+        && !texts.iter().any(|text| serde_json::from_str::<Value>(text).is_ok_and(|it| it == *data))
+    {
+        texts.push(data.to_string());
+    }
+    texts.join(" ")
 }
 
 fn reply(result: CallToolResult) -> Json {

@@ -66,7 +66,7 @@ fn how_to_install() -> String {
     )
 }
 
-fn explain(Death { exit, cause }: Death) -> anyhow::Error {
+fn explain(Death { exit, cause, .. }: Death) -> anyhow::Error {
     const SSH_FAILED: i32 = 255;
     match (exit, cause) {
         (Some(Exit::Code(126 | 127)), _) => {

@@ -3,6 +3,7 @@
 mod calls;
 mod definitions;
 mod jobs;
+mod transport;
 
 use std::sync::Arc;
 
@@ -11,16 +12,14 @@ use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult,
     PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
 };
-use rmcp::service::{RequestContext, RxJsonRpcMessage, ServerInitializeError, TxJsonRpcMessage};
-use rmcp::transport::Transport;
-use rmcp::transport::async_rw::AsyncRwTransport;
+use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use self::transport::StdioServer;
 use crate::batches::session::{Client, Service, Session};
 use crate::engine::dispatcher::Dispatcher;
 use crate::features::mcp_servers::implementation;
-use tokio_util::sync::CancellationToken;
 
 /// Answers a client until `input` ends. Then it cancels all work, background jobs included.
 ///
@@ -33,10 +32,7 @@ pub async fn serve(
 ) -> Result<()> {
     let session = Session::new(service, dispatcher, Client::Model).await?;
     let handler = Handler { tools: definitions::all(&session), session: Arc::clone(&session) };
-    let transport = Cancelling {
-        inner: AsyncRwTransport::new_server(input, output),
-        cancel: session.cancel.clone(),
-    };
+    let transport = StdioServer::new(input, output, session.cancel.clone());
     let served = match session.cancel.run_until_cancelled(handler.serve(transport)).await {
         Some(Ok(running)) => running.waiting().await.map(drop).map_err(Into::into),
         None | Some(Err(ServerInitializeError::ConnectionClosed(_))) => Ok(()),
@@ -44,35 +40,6 @@ pub async fn serve(
     };
     session.end().await;
     served
-}
-
-/// Ties the end of the input to cancellation, both ways: the library would wait for running calls.
-struct Cancelling<T> {
-    inner: T,
-    cancel: CancellationToken,
-}
-
-impl<T: Transport<RoleServer>> Transport<RoleServer> for Cancelling<T> {
-    type Error = T::Error;
-
-    fn send(
-        &mut self,
-        message: TxJsonRpcMessage<RoleServer>,
-    ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
-        self.inner.send(message)
-    }
-
-    async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleServer>> {
-        let message = self.cancel.run_until_cancelled(self.inner.receive()).await.flatten();
-        if message.is_none() {
-            self.cancel.cancel();
-        }
-        message
-    }
-
-    async fn close(&mut self) -> Result<(), T::Error> {
-        self.inner.close().await
-    }
 }
 
 struct Handler {

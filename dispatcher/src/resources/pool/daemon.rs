@@ -41,6 +41,8 @@ pub struct Death {
     pub exit: Option<Exit>,
     /// The telling line of its stderr.
     pub cause: Option<String>,
+    /// The program could not be executed, and `cause` is the runner's reason.
+    pub never_started: bool,
 }
 
 /// Dropping it ends the program.
@@ -92,7 +94,7 @@ impl Pool {
         let daemon = Daemon { dismissed: dismissed.clone(), death };
         self.daemons.spawn(async move {
             let (said, death) = tokio::join!(telling_line(stderr), supervise(slot, dismissed));
-            died.send_replace(Some(Death { exit: death.exit, cause: death.cause.or(said) }));
+            died.send_replace(Some(Death { cause: death.cause.or(said), ..death }));
         });
         Ok((daemon, Receiver::from_owned_fd(stdout.into())?, Sender::from_owned_fd(stdin.into())?))
     }
@@ -120,8 +122,8 @@ async fn supervise(mut slot: Lease, dismissed: CancellationToken) -> Death {
             () = &mut overdue => slot.tell(&Command::Stop(Stop::Cancelled)),
             report = slot.report() => match report {
                 Ok(Report::Exited) => slot.tell(&Command::Release),
-                Ok(Report::Ended(ending)) => break Death { exit: ending.exit, cause: None },
-                Ok(Report::NotStarted(why)) => break Death { exit: None, cause: Some(why) },
+                Ok(Report::Ended(ending)) => break Death { exit: ending.exit, ..Death::default() },
+                Ok(Report::NotStarted(why)) => break Death { exit: None, cause: Some(why), never_started: true },
                 Err(_) => break Death::default(),
             },
         }
