@@ -17,8 +17,9 @@ def servers(dispatcher):
     configure(dispatcher, toy=toy(), other=toy())
 
 
-def test_text_and_numbers_of_up_to_64_bits_pass_unchanged(dispatcher):
+def test_text_and_numbers_pass_unchanged(dispatcher):
     params = {"text": "é\n\u2028", "nested": [{"none": None}], "n": 2**63 + 1, "x": 0.1}
+    params["big"] = [2**64 + 1, -(10**400)]
     assert call(dispatcher, "toy.echo", params, CONFIG) == {
         "content": [{"type": "text", "text": "echoed"}],
         "structuredContent": params,

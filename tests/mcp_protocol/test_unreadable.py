@@ -111,3 +111,16 @@ def test_each_request_of_a_batch_is_answered(connect):
         json.dumps([{"jsonrpc": "2.0", "id": id, "method": "ping"} for id in "ab"]).encode()
     )
     assert [client.result(id) for id in "ab"] == [{}, {}]
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_a_big_integer_passes_through_the_server_and_the_client(
+    dispatcher, connect, scripted, transport
+):
+    scripted(transport)
+    numbers = {"n": 2**64 + 1}
+    tool, params = saying(result={"content": [], "structuredContent": numbers})
+    [reply] = connect(CONFIG, "--allow-tool=s.say").calls((tool, {**params, **numbers}))
+    assert reply["structuredContent"] == numbers
+    sent = parse((dispatcher.cwd / "requests").read_text())[-1]
+    assert sent["params"]["arguments"]["n"] == numbers["n"]

@@ -22,7 +22,6 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::core::json::Json;
-use crate::core::json::repair::with_valid_unicode;
 use crate::core::mask::Mask;
 use crate::core::tools::{Answer, Description, ErrorCode, ToolError, no_such_tool};
 use crate::resources::blocking;
@@ -103,7 +102,7 @@ impl Server {
     /// An error with details that a script can read as JSON.
     fn error_with(&self, code: ErrorCode, why: &str, data: Option<Value>) -> ToolError {
         ToolError {
-            data: data.map(|data| self.mask.json(Json::of(&data))),
+            data: data.map(|data| self.mask.json(wire::to_json(&data))),
             ..self.error(code, why)
         }
     }
@@ -137,8 +136,10 @@ impl Server {
         let describe = |tool: model::Tool| Description {
             name: format!("{}.{}", self.name, tool.name),
             description: self.mask.text(tool.description.as_deref().unwrap_or_default()),
-            schema: serde_json::from_str(self.mask.json(Json::of(&tool.input_schema)).as_str())
-                .ok(),
+            schema: serde_json::from_str(
+                self.mask.json(wire::to_json(&tool.input_schema)).as_str(),
+            )
+            .ok(),
         };
         Ok(tools.into_iter().map(describe).collect())
     }
@@ -148,7 +149,7 @@ impl Server {
         if !self.config.tools.allows(tool) {
             return Err(self.error(ErrorCode::Denied, format!("the MCP file excludes {tool}")));
         }
-        let params = with_valid_unicode(params.as_str().as_bytes());
+        let params = wire::prepare(params.as_str().as_bytes());
         let arguments = serde_json::from_str(&params).map_err(ToolError::invalid_params)?;
         let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
         let error = match self.connect().await?.call(request).await {
@@ -193,7 +194,7 @@ fn error_text(result: &CallToolResult) -> String {
     if let Some(data) = &result.structured_content
         && !texts.iter().any(|text| serde_json::from_str::<Value>(text).is_ok_and(|it| it == *data))
     {
-        texts.push(data.to_string());
+        texts.push(wire::to_json(data).into_string());
     }
     texts.join(" ")
 }
@@ -203,5 +204,5 @@ fn reply(result: CallToolResult) -> Json {
     if let Some(structured) = result.structured_content {
         reply["structuredContent"] = structured;
     }
-    Json::of(&reply)
+    wire::to_json(&reply)
 }

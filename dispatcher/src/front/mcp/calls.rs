@@ -15,6 +15,7 @@ use crate::batches::item::Item;
 use crate::batches::session::Session;
 use crate::core::json::Json;
 use crate::core::outcome::{Outcome, Status};
+use crate::features::mcp_servers::wire;
 use tokio_util::sync::CancellationToken;
 
 /// Some clients give up on a call that is silent for a minute.
@@ -86,7 +87,7 @@ async fn run(
     let accept = |task: Value| {
         let task =
             if let Value::Object(fields) = task { without_blanks(fields).into() } else { task };
-        let mut accepted = session.accept(&task.to_string())?;
+        let mut accepted = session.accept(wire::to_json(&task).as_str())?;
         accepted.context.progress = Some(progress.clone());
         Ok(accepted)
     };

@@ -9,9 +9,9 @@ use serde::Deserialize;
 
 use super::Reply;
 use crate::batches::session::Session;
-use crate::core::json::Json;
 use crate::core::json::entry::parse_object;
 use crate::core::text::boundary;
+use crate::features::mcp_servers::wire;
 
 /// A wait returns before the client's own time-out, which may be a minute.
 const MAX_WAIT: Duration = Duration::from_secs(50);
@@ -40,7 +40,7 @@ pub struct Arguments {
 
 pub async fn call(session: &Session, arguments: JsonObject) -> Result<Reply> {
     let Arguments { action, id, task, offset } =
-        parse_object(Json::of(&arguments).as_str()).map_err(|why| anyhow!(why))?;
+        parse_object(wire::to_json(&arguments).as_str()).map_err(|why| anyhow!(why))?;
     let state = session.state().await?;
     let required_id = || id.as_deref().context("give `id`");
     match action {

@@ -25,10 +25,10 @@ use tokio::io::{AsyncBufRead, AsyncReadExt};
 use tokio_util::io::StreamReader;
 
 use super::{
-    Kind, MAX_MESSAGE_BYTES, MAX_QUICK_BYTES, Unreadable, cannot_read, events, parse, too_large,
+    Kind, MAX_MESSAGE_BYTES, MAX_QUICK_BYTES, Unreadable, cannot_read, events, parse, prepare,
+    to_json, too_large,
 };
 use crate::core::json::Json;
-use crate::core::json::repair::with_valid_unicode;
 use crate::core::text::BOM;
 use crate::resources::blocking;
 
@@ -60,7 +60,7 @@ impl StreamableHttpClient for HttpClient {
         if let Some(token) = token {
             post = post.bearer_auth(token);
         }
-        let response = post.json(&message).send().await?;
+        let response = post.json(&to_json(&message)).send().await?;
         match response.status() {
             StatusCode::NOT_FOUND if session.is_some() => Err(Error::SessionExpired),
             // The reply can still come on the session's own stream.
@@ -132,7 +132,7 @@ fn reply_in(
     status: StatusCode,
     id: RequestId,
 ) -> Result<ServerJsonRpcMessage, String> {
-    let text = with_valid_unicode(body);
+    let text = prepare(body);
     let is_turned_away = matches!(
         status,
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS
@@ -168,7 +168,7 @@ async fn readable(mut event: Sse, request: Option<RequestId>) -> Sse {
 
 /// Data that is no message, such as a `ping`, is left out.
 fn readable_data(data: &str, request: Option<RequestId>) -> Option<String> {
-    let text = with_valid_unicode(data.as_bytes());
+    let text = prepare(data.as_bytes());
     let failed = match parse::<ServerJsonRpcMessage>(&text) {
         Ok(JsonRpcMessage::Error(reply)) => request.map(|id| (reply.error, id)),
         Ok(_) => None,

@@ -8,8 +8,9 @@ use serde_json::value::RawValue;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 use super::envelope::Envelope;
-use super::{Kind, MAX_MESSAGE_BYTES, MAX_QUICK_BYTES, Unreadable, cannot_read, parse, too_large};
-use crate::core::json::repair::with_valid_unicode;
+use super::{
+    Kind, MAX_MESSAGE_BYTES, MAX_QUICK_BYTES, Unreadable, cannot_read, parse, prepare, too_large,
+};
 use crate::core::text::BOM;
 use crate::resources::blocking;
 
@@ -73,7 +74,7 @@ async fn skip_long_line(
 }
 
 fn messages_in<M: DeserializeOwned>(line: &[u8]) -> Vec<Received<M>> {
-    let line = with_valid_unicode(line);
+    let line = prepare(line);
     let line = line.trim_start_matches(BOM).trim();
     if let Ok(message) = serde_json::from_str(line) {
         return vec![Received::Message(message)];

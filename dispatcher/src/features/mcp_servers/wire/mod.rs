@@ -4,19 +4,24 @@
 //! then waits for ever. So messages are read here. Invalid Unicode is repaired, and for any other
 //! fault the waiting side gets an error.
 
+mod big_integers;
 mod envelope;
 mod events;
 mod http;
 mod lines;
 mod stdio;
 
+use std::borrow::Cow;
+
 use rmcp::model::{ErrorCode, ErrorData, RequestId};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+pub use self::big_integers::to_json;
 use self::envelope::Envelope;
 pub use self::http::HttpClient;
 pub use self::lines::{Incoming, Received, receive};
 pub use self::stdio::StdioClient;
+use crate::core::json::repair::with_valid_unicode;
 
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 /// A larger message is parsed or masked away from the async threads.
@@ -43,7 +48,13 @@ pub enum Kind {
     Unknown,
 }
 
-/// Reads one message, whose Unicode is valid. The error is `None` if nobody can be waiting for the
+/// Rewrites JSON so that the protocol library can hold all of it. Use [`to_json`] to turn the
+/// library's values into text again.
+pub(super) fn prepare(json: &[u8]) -> Cow<'_, str> {
+    big_integers::wrap(with_valid_unicode(json))
+}
+
+/// Reads one message, after [`prepare`]. The error is `None` if nobody can be waiting for the
 /// text, as with a line of a log or a malformed notification.
 fn parse<M: DeserializeOwned>(text: &str) -> Result<M, Option<Unreadable>> {
     serde_json::from_str(text).map_err(|why| {

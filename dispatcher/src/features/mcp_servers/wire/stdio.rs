@@ -2,6 +2,7 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::io;
+use std::sync::Arc;
 
 use futures_util::StreamExt;
 use rmcp::RoleClient;
@@ -10,15 +11,16 @@ use rmcp::model::{
     ServerJsonRpcMessage,
 };
 use rmcp::transport::Transport;
-use rmcp::transport::async_rw::AsyncRwTransport;
-use tokio::io::{Empty, empty};
+use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::sync::Mutex;
 
-use super::{Incoming, Kind, Received, Unreadable, receive};
+use super::{Incoming, Kind, Received, Unreadable, receive, to_json};
 
 pub struct StdioClient {
     incoming: Incoming<ServerJsonRpcMessage>,
-    output: AsyncRwTransport<RoleClient, Empty, Sender>,
+    /// `None` once it has been closed.
+    output: Arc<Mutex<Option<Sender>>>,
     /// The requests that wait for a reply.
     waiting: HashSet<RequestId>,
     /// Errors that stand in for replies, and have yet to be handed over.
@@ -31,7 +33,7 @@ impl StdioClient {
     pub fn new(stdout: Receiver, stdin: Sender) -> Self {
         Self {
             incoming: receive(stdout),
-            output: AsyncRwTransport::new(empty(), stdin),
+            output: Arc::new(Mutex::new(Some(stdin))),
             waiting: HashSet::new(),
             failures: VecDeque::new(),
             last_answered: None,
@@ -96,7 +98,16 @@ impl Transport<RoleClient> for StdioClient {
             }
             reply => self.last_answered = replies_to(reply).cloned(),
         }
-        self.output.send(message)
+        let line = to_json(&message).into_string() + "\n";
+        let output = Arc::clone(&self.output);
+        async move {
+            let mut output = output.lock_owned().await;
+            // On a task of its own, the line is finished even if this future is dropped.
+            tokio::spawn(async move {
+                output.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.write_all(line.as_bytes()).await
+            })
+            .await?
+        }
     }
 
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
@@ -115,7 +126,8 @@ impl Transport<RoleClient> for StdioClient {
     }
 
     async fn close(&mut self) -> io::Result<()> {
-        self.output.close().await
+        self.output.lock().await.take();
+        Ok(())
     }
 }
 
