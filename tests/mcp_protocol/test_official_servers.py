@@ -92,14 +92,16 @@ def test_the_script_itself_cannot_reach_the_server(shop, origin):
     assert shop("/json").run(code=code)["status"] == "denied"
 
 
-@pytest.mark.parametrize("written", ["whole", "token", "url"])
+@pytest.mark.parametrize("written", ["whole", "token", "url", "path"])
 def test_a_server_that_is_down_does_not_give_away_its_url(dispatcher, written):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unused.getsockname()[1]}/mcp?api_key="
-        spelled = {"whole": url + DECOY, "token": url + "${TOKEN}", "url": "${URL}"}[written]
-        configure(dispatcher, shop={"url": spelled})
-        env = {"TOKEN": DECOY, "URL": url + DECOY}
+        spelled = {"whole": url + DECOY, "token": url + "${TOKEN}", "url": "${URL}"}
+        spelled["path"] = url.replace("?api_key=", f"/{DECOY}")
+        configure(dispatcher, shop={"url": spelled[written]})
+        env = {} if written == "path" else {"TOKEN": DECOY, "URL": url + DECOY}
         [error] = calls(dispatcher, [("shop.add", {})], CONFIG, env=env)
     assert error["code"] == "unavailable"
+    assert "Connection refused" in error["message"]
     assert DECOY not in error["message"]

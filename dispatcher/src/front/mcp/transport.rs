@@ -6,17 +6,16 @@ use futures_util::StreamExt;
 use rmcp::RoleServer;
 use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::transport::Transport;
-use rmcp::transport::async_rw::AsyncRwTransport;
-use tokio::io::{AsyncRead, AsyncWrite, Empty, empty};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
-use crate::features::mcp_servers::wire::{self, Incoming, Kind, Received, Unreadable};
+use crate::features::mcp_servers::wire::{self, Incoming, Kind, Outgoing, Received, Unreadable};
 
 /// It answers a request that cannot be read with an error. It also ties the end of the input to
 /// cancellation, both ways, since the library would wait for running calls.
-pub struct StdioServer<W: AsyncWrite> {
+pub struct StdioServer<W> {
     incoming: Incoming<ClientJsonRpcMessage>,
-    output: AsyncRwTransport<RoleServer, Empty, W>,
+    output: Outgoing<W>,
     cancel: CancellationToken,
 }
 
@@ -26,8 +25,7 @@ impl<W: AsyncWrite + Send + Unpin + 'static> StdioServer<W> {
         output: W,
         cancel: CancellationToken,
     ) -> Self {
-        let output = AsyncRwTransport::new_server(empty(), output);
-        Self { incoming: wire::receive(input), output, cancel }
+        Self { incoming: wire::receive(input), output: Outgoing::new(output), cancel }
     }
 
     async fn next_readable(&mut self) -> Option<ClientJsonRpcMessage> {
@@ -38,7 +36,7 @@ impl<W: AsyncWrite + Send + Unpin + 'static> StdioServer<W> {
                 Received::Unreadable(Unreadable { kind: Kind::Reply, .. }) => {}
                 Received::Unreadable(Unreadable { id, error, .. }) => {
                     // On a task of its own, it is sent even if the library drops this future.
-                    let sending = self.output.send(ServerJsonRpcMessage::error(error, id));
+                    let sending = self.output.send(&ServerJsonRpcMessage::error(error, id));
                     tokio::spawn(sending).await.ok()?.ok()?;
                 }
             }
@@ -53,7 +51,7 @@ impl<W: AsyncWrite + Send + Unpin + 'static> Transport<RoleServer> for StdioServ
         &mut self,
         message: ServerJsonRpcMessage,
     ) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        self.output.send(message)
+        self.output.send(&message)
     }
 
     async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
@@ -66,6 +64,7 @@ impl<W: AsyncWrite + Send + Unpin + 'static> Transport<RoleServer> for StdioServ
     }
 
     async fn close(&mut self) -> io::Result<()> {
-        self.output.close().await
+        self.output.close();
+        Ok(())
     }
 }

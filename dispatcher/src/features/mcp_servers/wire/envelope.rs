@@ -49,8 +49,7 @@ impl Envelope {
 
     /// What is known of the message, or `None` if nothing shows that it is JSON-RPC.
     pub fn unreadable(&self, error: ErrorData) -> Option<Unreadable> {
-        static KEY: LazyLock<Regex> = LazyLock::new(|| text::pattern(r#"(?-u)[{,]\s*"(\w+)"\s*:"#));
-        let has = |key: &str| KEY.captures_iter(&self.kept).any(|it| &it[1] == key.as_bytes());
+        let has = |key| self.has(key);
         let id = self.id();
         let kind = if has("result") || has("error") && (has("jsonrpc") || id.is_some()) {
             Kind::Reply
@@ -62,6 +61,11 @@ impl Envelope {
             return None;
         };
         Some(Unreadable { kind, id, error })
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        static KEY: LazyLock<Regex> = LazyLock::new(|| text::pattern(r#"(?-u)[{,]\s*"(\w+)"\s*:"#));
+        KEY.captures_iter(&self.kept).any(|found| &found[1] == key.as_bytes())
     }
 
     /// A number counts only if something follows it, since the message may have been cut inside it.

@@ -50,7 +50,11 @@ impl StreamableHttpClient for HttpClient {
         headers: Headers,
     ) -> Result<Posted, Error> {
         let JsonRpcMessage::Request(request) = &message else {
-            return self.0.post_message(url, message, session, token, headers).await;
+            return self
+                .0
+                .post_message(url, message, session, token, headers)
+                .await
+                .map_err(without_url);
         };
         let mut post = self.0.post(&*url).headers(HeaderMap::from_iter(headers));
         post = post.header(ACCEPT, format!("{JSON_MIME_TYPE}, {EVENT_STREAM_MIME_TYPE}"));
@@ -60,7 +64,8 @@ impl StreamableHttpClient for HttpClient {
         if let Some(token) = token {
             post = post.bearer_auth(token);
         }
-        let response = post.json(&to_json(&message)).send().await?;
+        let response =
+            post.json(&to_json(&message)).send().await.map_err(|why| without_url(why.into()))?;
         match response.status() {
             StatusCode::NOT_FOUND if session.is_some() => Err(Error::SessionExpired),
             // The reply can still come on the session's own stream.
@@ -89,6 +94,14 @@ impl StreamableHttpClient for HttpClient {
         headers: Headers,
     ) -> Result<(), Error> {
         self.0.delete_session(url, session, token, headers).await
+    }
+}
+
+/// A URL may hold a secret in any part. The error is wrapped so that its cause can be found.
+fn without_url(error: Error) -> Error {
+    match error {
+        Error::Client(error) => io::Error::other(error.without_url()).into(),
+        other => other,
     }
 }
 

@@ -1,4 +1,4 @@
-//! Reading MCP messages, for the dispatcher's client and for its server.
+//! Reading and writing MCP messages, for the dispatcher's client and for its server.
 //!
 //! The protocol library drops a message that it cannot parse, and whoever waits for that message
 //! then waits for ever. So messages are read here. Invalid Unicode is repaired, and for any other
@@ -9,6 +9,7 @@ mod envelope;
 mod events;
 mod http;
 mod lines;
+mod outgoing;
 mod stdio;
 
 use std::borrow::Cow;
@@ -20,6 +21,7 @@ pub use self::big_integers::to_json;
 use self::envelope::Envelope;
 pub use self::http::HttpClient;
 pub use self::lines::{Incoming, Received, receive};
+pub use self::outgoing::Outgoing;
 pub use self::stdio::StdioClient;
 use crate::core::json::repair::with_valid_unicode;
 
@@ -63,7 +65,8 @@ fn parse<M: DeserializeOwned>(text: &str) -> Result<M, Option<Unreadable>> {
         let is_json = serde_json::from_str::<IgnoredAny>(text).is_ok();
         let code = if is_json { ErrorCode::INVALID_REQUEST } else { ErrorCode::PARSE_ERROR };
         let unreadable = envelope.unreadable(cannot_read(code, why))?;
-        (unreadable.id.is_some() || !is_json).then_some(unreadable)
+        let is_request = unreadable.kind == Kind::Request && envelope.has("id");
+        (unreadable.id.is_some() || is_request || !is_json).then_some(unreadable)
     })
 }
 
@@ -93,6 +96,7 @@ mod tests {
             (r#"{"jsonrpc":"2.0","id":7}"#, Some((Unknown, Some(7)))),
             (r#"{"jsonrpc":"2.0","id":7"#, Some((Unknown, None))),
             (r#"{"jsonrpc":"2.0","id":7,"method":"ping","params":{"#, Some((Request, Some(7)))),
+            (r#"{"jsonrpc":"2.0","id":1.5,"method":"ping"}"#, Some((Request, None))),
             (r#"{"jsonrpc":"2.0","id":null,"result":{}}"#, None),
             (r#"{"method":"log"}"#, None),
             (r#"{"level":"info","id":7,"note":"\"result\":"}"#, None),

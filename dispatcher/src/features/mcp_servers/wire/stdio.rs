@@ -2,7 +2,6 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::io;
-use std::sync::Arc;
 
 use futures_util::StreamExt;
 use rmcp::RoleClient;
@@ -11,16 +10,13 @@ use rmcp::model::{
     ServerJsonRpcMessage,
 };
 use rmcp::transport::Transport;
-use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::{Receiver, Sender};
-use tokio::sync::Mutex;
 
-use super::{Incoming, Kind, Received, Unreadable, receive, to_json};
+use super::{Incoming, Kind, Outgoing, Received, Unreadable, receive};
 
 pub struct StdioClient {
     incoming: Incoming<ServerJsonRpcMessage>,
-    /// `None` once it has been closed.
-    output: Arc<Mutex<Option<Sender>>>,
+    output: Outgoing<Sender>,
     /// The requests that wait for a reply.
     waiting: HashSet<RequestId>,
     /// Errors that stand in for replies, and have yet to be handed over.
@@ -33,7 +29,7 @@ impl StdioClient {
     pub fn new(stdout: Receiver, stdin: Sender) -> Self {
         Self {
             incoming: receive(stdout),
-            output: Arc::new(Mutex::new(Some(stdin))),
+            output: Outgoing::new(stdin),
             waiting: HashSet::new(),
             failures: VecDeque::new(),
             last_answered: None,
@@ -98,16 +94,7 @@ impl Transport<RoleClient> for StdioClient {
             }
             reply => self.last_answered = replies_to(reply).cloned(),
         }
-        let line = to_json(&message).into_string() + "\n";
-        let output = Arc::clone(&self.output);
-        async move {
-            let mut output = output.lock_owned().await;
-            // On a task of its own, the line is finished even if this future is dropped.
-            tokio::spawn(async move {
-                output.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.write_all(line.as_bytes()).await
-            })
-            .await?
-        }
+        self.output.send(&message)
     }
 
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
@@ -126,7 +113,7 @@ impl Transport<RoleClient> for StdioClient {
     }
 
     async fn close(&mut self) -> io::Result<()> {
-        self.output.lock().await.take();
+        self.output.close();
         Ok(())
     }
 }
