@@ -67,9 +67,7 @@ def test_http_calls_errors_and_paged_lists(shop, path):
 @pytest.mark.parametrize("size", [5 * MIB, 17 * MIB])
 def test_an_oversized_http_reply(shop, path, size):
     big, small = shop(path).calls(("shop.big", {"bytes": size}), ("shop.big", {"bytes": 1}))
-    # The library does not say why an event stream has ended.
-    code = "unavailable" if (path, size) == ("/events", 17 * MIB) else "too_large"
-    assert (big["code"], text_of(small)) == (code, "x"), big
+    assert (big["code"], text_of(small)) == ("too_large", "x"), big
 
 
 def test_a_session_is_shared_and_renewed_when_the_server_forgets_it(shop):
@@ -94,14 +92,16 @@ def test_the_script_itself_cannot_reach_the_server(shop, origin):
     assert shop("/json").run(code=code)["status"] == "denied"
 
 
-@pytest.mark.parametrize("written", ["whole", "token", "url"])
+@pytest.mark.parametrize("written", ["whole", "token", "url", "path"])
 def test_a_server_that_is_down_does_not_give_away_its_url(dispatcher, written):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unused.getsockname()[1]}/mcp?api_key="
-        spelled = {"whole": url + DECOY, "token": url + "${TOKEN}", "url": "${URL}"}[written]
-        configure(dispatcher, shop={"url": spelled})
-        env = {"TOKEN": DECOY, "URL": url + DECOY}
+        spelled = {"whole": url + DECOY, "token": url + "${TOKEN}", "url": "${URL}"}
+        spelled["path"] = url.replace("?api_key=", f"/{DECOY}")
+        configure(dispatcher, shop={"url": spelled[written]})
+        env = {} if written == "path" else {"TOKEN": DECOY, "URL": url + DECOY}
         [error] = calls(dispatcher, [("shop.add", {})], CONFIG, env=env)
     assert error["code"] == "unavailable"
+    assert "Connection refused" in error["message"]
     assert DECOY not in error["message"]
