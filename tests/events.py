@@ -54,6 +54,13 @@ def children(pid):
     return found
 
 
+def peak_bytes(pid):
+    """The most memory that a live process has had, without the pages of its own program."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    peak, program = (int(status.partition(key)[2].split()[0]) for key in ["VmHWM:", "RssFile:"])
+    return (peak - program) << 10
+
+
 def read_line(path):
     """Waits for a script to write a whole line there."""
     wait_for(lambda: path.exists() and path.read_text().endswith("\n"))

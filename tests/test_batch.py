@@ -2,10 +2,9 @@
 
 import json
 import os
-from pathlib import Path
 
 import pytest
-from events import column, finish, next_outcome, send, until_exists
+from events import column, finish, next_outcome, peak_bytes, send, until_exists
 from harness import parse
 
 
@@ -15,11 +14,6 @@ def shell(code, **fields):
 
 def echo(value, **fields):
     return {"script": "echo", "args": [json.dumps(value)], **fields}
-
-
-def peak_memory(process):
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) << 10
 
 
 def test_sources_of_every_kind_run_in_the_order_given(dispatcher):
@@ -69,7 +63,7 @@ def test_large_results_wait_behind_a_slow_task_in_little_memory(dispatcher):
     process = dispatcher.start("batch", "-j", 2, "--allow-write", ".", "-")
     send(process, *tasks, shell("touch last; echo 1"))
     assert next_outcome(process)["status"] == "ok"
-    assert peak_memory(process) < 32 << 20
+    assert peak_bytes(process.pid) < 24 << 20
     *large, _ = finish(process)
     assert column(large, "id") == [str(n) for n in range(60)]
     assert set(column(large, "result")) == {"x" * 900_000}
@@ -84,7 +78,7 @@ def test_output_streams_through_in_constant_memory(dispatcher, flood):
     process = dispatcher.start("batch", "--stats", "-")
     send(process, shell(f"{flood} | head -c 40M | tee /dev/fd/2", sandbox=False))
     assert next_outcome(process)["stats"]["stdout_bytes"] == 40 << 20
-    assert peak_memory(process) < 32 << 20
+    assert peak_bytes(process.pid) < 24 << 20
 
 
 def test_an_oversized_result_reaches_its_log_without_being_held_in_memory(dispatcher):
@@ -92,7 +86,7 @@ def test_an_oversized_result_reaches_its_log_without_being_held_in_memory(dispat
     send(process, shell("""printf '["'; head -c 60MB /dev/zero | tr '\\0' x; echo '"]'"""))
     outcome = next_outcome(process)
     assert (outcome["status"], outcome["limit"]) == ("limit", "max_result")
-    peak = peak_memory(process)
+    peak = peak_bytes(process.pid)
     [kept] = json.loads(dispatcher.call("logs", outcome["log"], "--part", "result").stdout)
     assert (len(kept), kept.count("x")) == (60_000_000, 60_000_000)
     assert peak < 64 << 20
@@ -105,7 +99,7 @@ def test_a_long_stream_keeps_memory_and_descriptors_flat(dispatcher):
         send(process, *[echo(1)] * 200)
         assert {next_outcome(process)["status"] for _ in range(200)} == {"ok"}
         descriptors.append(len(os.listdir(f"/proc/{process.pid}/fd")))
-        memory.append(peak_memory(process))
+        memory.append(peak_bytes(process.pid))
     assert descriptors[-1] <= descriptors[0] + 8
     assert memory[-1] <= memory[0] + (2 << 20)
 

@@ -184,7 +184,8 @@ def test_a_dry_run_shows_the_plan_and_runs_nothing(dispatcher):
             "cpu_time": None,
             "processes": 256,
             "max_output": 1 << 30,
-            "max_file": 1 << 30,
+            "max_file": None,
+            "max_disk": 4 << 30,
             "max_result": 1 << 20,
         }.items()
     )

@@ -57,6 +57,8 @@ pub struct Launch {
     pub cwd: CString,
     /// What the process tree may use.
     pub limits: Limits,
+    /// Canonical paths that the task may write, besides its `TMPDIR`.
+    pub writable: Vec<OsString>,
     /// Whether it gets a pipe at [`REPLIES_FD`].
     pub has_replies_fd: bool,
     /// The sandbox, or `None` to run without one.

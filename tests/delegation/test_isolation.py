@@ -174,3 +174,11 @@ def test_a_secret_in_a_file_is_not_sent_to_the_provider(dispatcher, agent):
     _, model = agent(script, "--secret=TOKEN=@token")
     assert model.replies()[0] == {"content": "***"}
     assert "decoy-token" not in json.dumps(model.requests[-1].body)
+
+
+def test_credentials_in_a_dotenv_file_are_not_sent_to_the_provider(dispatcher, agent):
+    dispatcher.write(".env", "MODE=production\nAPI_KEY=decoy-key-1\n")
+    script = [call("read_file", path=".env"), shell("cat .env; exit 1"), done]
+    _, model = agent(script)
+    assert model.replies()[0] == {"content": "MODE=production\nAPI_KEY=***\n"}
+    assert "decoy-key-1" not in json.dumps(model.requests[-1].body)

@@ -191,9 +191,8 @@ def test_a_new_pipe_in_place_of_an_old_one_gives_its_own_value(dispatcher):
         fifo.unlink()
 
 
-def test_a_pipe_that_gives_nothing_is_an_error_and_dev_null_is_not(dispatcher):
+def test_a_pipe_that_gives_nothing_is_an_error(dispatcher):
     assert "is empty" in dispatcher.run("--secret=A=@/dev/stdin", "--sh", "echo {}")["error"]
-    assert dispatcher.run("--secret=A=@/dev/null", "--sh", "echo {}")["status"] == "ok"
 
 
 def test_a_task_that_is_given_up_in_planning_leaves_no_runner(dispatcher):

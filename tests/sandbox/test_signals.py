@@ -92,6 +92,23 @@ def test_a_storm_fails_no_kill_that_the_broker_judges(box):
     assert result(box.run("--timeout=55", "dash", *STORMS["dash"])) == [0, 1]
 
 
+def test_a_storm_fails_no_fork_and_leaves_no_signal_blocked_in_a_child(box):
+    code = """
+import os, signal, threading
+blocked = lambda: len(signal.pthread_sigmask(signal.SIG_BLOCK, []))
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.setitimer(signal.ITIMER_REAL, 0.0003, 0.0003)
+masks = []
+for _ in range(500):
+    masks.append(os.waitpid(os.fork() or os._exit(blocked()), 0)[1])
+    thread = threading.Thread(target=lambda: masks.append(blocked()))
+    thread.start(); thread.join()
+signal.setitimer(signal.ITIMER_REAL, 0)
+print(list(set(masks)))
+"""
+    assert result(box.run("--timeout=55", "--processes=3", "--python", code)) == [0]
+
+
 def test_a_storm_fails_no_call_of_a_warm_task(box):
     tasks = [{"code": "print(1)"}] * 2 + [{"code": PYTHON, "timeout": 55}]
     assert result(box.batch("-j1", tasks=tasks)[-1]) == [0, 1]

@@ -58,7 +58,6 @@ def test_an_error_changes_nothing(dispatcher, tool, params, code, words):
 @pytest.mark.parametrize("size, code", [(1024, None), (1025, "too_large")])
 def test_max_file_binds_the_tools(dispatcher, size, code):
     note = dispatcher.write("note", b"a" + b"x" * (size - 1))
-    os.utime(note, (0, 0))  # A fresh file of max_file + 1 bytes would be blamed on the task.
     edit = {"path": "note", "old": "a", "new": "b"}
     assert call(dispatcher, "edit_file", edit, WRITE, "--max-file=1K").get("code") == code
     assert note.read_text()[0] == ("a" if code else "b")

@@ -1,10 +1,7 @@
 """Calls that overlap, wait, go unread, or outlast their task."""
 
-import re
-from pathlib import Path
-
 import pytest
-from events import LINGER, finish, next_outcome, send, until_exists
+from events import LINGER, finish, next_outcome, peak_bytes, send, until_exists
 from harness import PATIENCE
 
 from .support import ALL_TOOLS, MIB, RAW, result_of, script
@@ -77,8 +74,7 @@ def test_unread_replies_neither_stall_nor_bloat_the_dispatcher(dispatcher, flood
     send(process, {"code": code, "timeout": 1}, {"code": "echo [1]", "language": "sh"})
     assert next_outcome(process)["status"] == "timeout"
     assert result_of(next_outcome(process)) == [1]
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 < 100 * MIB
+    assert peak_bytes(process.pid) < 100 * MIB
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,10 @@ def spawn(dispatcher, tasks, *flags, **options):
     "field, most",
     [
         *[(field, 20) for field in ["timeout", "grace", "idle_timeout", "cpu_time"]],
-        *[(field, 1 << 28) for field in ["memory", "max_output", "max_file", "max_result"]],
+        *[
+            (field, 1 << 28)
+            for field in ["memory", "max_output", "max_file", "max_disk", "max_result"]
+        ],
         *[(field, 50) for field in ["processes", "max_calls"]],
     ],
 )

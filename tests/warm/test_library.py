@@ -11,7 +11,7 @@ PROGRAMS = {
         rows = [dict(zip("ab", re.split(r"\W+", line))) for line in ["1, é", "2; y"]]
         writer = csv.DictWriter(open("out/rows.csv", "w", newline=""), "ab")
         writer.writerows(rows)
-        print(json.dumps(rows, indent=1), json.load(sys.stdin), csv.list_dialects())
+        print(json.dumps(rows, indent=1), repr(sys.stdin.read()), csv.list_dialects())
     """,
     "logging": """
         import logging, logging.handlers, os, time

@@ -80,11 +80,7 @@ impl Secrets {
             return Ok(content.clone());
         }
         let Some(pipe) = self.pipe_at(path) else { return text::read(path) };
-        let read_once = || match text::read(path) {
-            // Whatever was to write it has failed, or something else has read it.
-            Ok(content) if content.is_empty() => Err(format!("{} is empty", path.display())),
-            read => read.map_err(|why| format!("{why:#}")),
-        };
+        let read_once = || text::read(path).map_err(|why| format!("{why:#}"));
         pipe.content.get_or_init(read_once).clone().map_err(|why| anyhow!(why))
     }
 
@@ -93,7 +89,7 @@ impl Secrets {
         let pinned =
             File::options().read(true).custom_flags(OFlag::O_PATH.bits()).open(path).ok()?;
         let metadata = pinned.metadata().ok()?;
-        if metadata.is_file() || path == Path::new("/dev/null") {
+        if metadata.is_file() {
             return None;
         }
         let new = || Arc::new(Pipe { _pinned: pinned, content: OnceLock::new() });

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::ffi::CString;
+use std::ffi::{CString, OsString};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::{Arc, mpsc};
@@ -13,6 +13,7 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
+use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::Pid;
 
@@ -31,6 +32,8 @@ pub struct Started {
     pub pid: Pid,
     pub at: Instant,
     pub limits: Limits,
+    /// The paths that it may write without the watch seeing that.
+    pub unwatched: Vec<OsString>,
     /// `None` without a sandbox, or without a broker.
     pub service: Option<Service>,
     /// Whether the first process is a fork of a warm interpreter.
@@ -162,7 +165,9 @@ impl Spawners {
             servers.run(key, &task, start_server)
         });
         let at = Instant::now();
-        let Launch { program, args, env, cwd, .. } = launch;
+        let is_watched = service.is_some() && variant.is_some_and(|it| it.watches_files);
+        let Launch { program, args, env, cwd, writable, .. } = launch;
+        let unwatched = if is_watched { Vec::new() } else { writable };
         let pid = match fork {
             Some(fork) => fork,
             None => {
@@ -173,7 +178,7 @@ impl Spawners {
             }
         };
         self.switch.set_group(pid);
-        Ok(Started { pid, at, limits, service, was_warm: fork.is_some() })
+        Ok(Started { pid, at, limits, unwatched, service, was_warm: fork.is_some() })
     }
 
     pub fn spawner_for(&mut self, variant: Variant) -> Result<&Spawner> {
@@ -237,6 +242,9 @@ impl SpawnRequest {
         };
         vfork::spawn(&exec).map_err(|(step, errno)| {
             let action = match step {
+                Step::Clone if errno == Errno::EAGAIN => {
+                    return anyhow!("cannot create a process: too many are running (ulimit -u)");
+                }
                 Step::Clone => "create a process".to_owned(),
                 Step::Prepare => "prepare the process".to_owned(),
                 Step::EnterDirectory => format!("enter {}", self.cwd.to_string_lossy()),

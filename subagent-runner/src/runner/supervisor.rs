@@ -16,7 +16,7 @@ use crate::protocol::{Command, Ending, Exit, Limit, Report, Stop};
 use crate::sys::process::{Reaped, Wait, reap_any};
 use crate::tmpdir::TmpDir;
 use crate::tree::{self, TaskTree};
-use crate::watch::Findings;
+use crate::watch::{Findings, oversize};
 
 /// How long a process may take to die of SIGKILL before its runner is given up.
 const KILL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -75,6 +75,7 @@ pub fn supervise(
         exit.is_some_and(|(exit, _)| deaths.contains(&exit))
             || leftovers.longest == size_limit
             || findings.hit_max_file
+            || oversize::is_found_under(&task.unwatched, size_limit, task.at.elapsed())
     });
     let exceeded_limit = refused_at_limit
         .or(meter.check_cpu_time().err())

@@ -12,7 +12,7 @@
 
 pub(crate) mod files;
 pub(crate) mod harmless;
-mod oversize;
+pub(crate) mod oversize;
 mod refusal_log;
 pub(crate) mod resolve;
 pub(crate) mod system_files;

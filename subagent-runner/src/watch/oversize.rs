@@ -6,9 +6,14 @@
 //! the same limit in the same directory.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 const MAX_FILES: usize = 100_000;
+/// File times come from a clock that lags by up to a scheduler tick.
+const CLOCK_SLACK: Duration = Duration::from_millis(20);
 
 pub struct Oversize {
     /// The task's `RLIMIT_FSIZE`.
@@ -43,4 +48,26 @@ impl Oversize {
             |file: &PathBuf| file.symlink_metadata().is_ok_and(|of| of.len() == self.size_limit);
         self.is_certain || self.written.iter().any(is_at_limit)
     }
+}
+
+/// Whether any file under `roots` was stopped at the limit during the last `elapsed`. For a task that
+/// is not watched, there is no better evidence.
+pub fn is_found_under(roots: &[OsString], size_limit: u64, elapsed: Duration) -> bool {
+    let since = SystemTime::now() - elapsed - CLOCK_SLACK;
+    let mut pending: Vec<PathBuf> = roots.iter().map(PathBuf::from).collect();
+    let mut entries_left = MAX_FILES;
+    while let Some(path) = pending.pop() {
+        let Ok(metadata) = fs::symlink_metadata(&path) else { continue };
+        if metadata.is_dir() {
+            let before = pending.len();
+            let entries = fs::read_dir(&path).into_iter().flatten().flatten();
+            pending.extend(entries.take(entries_left).map(|entry| entry.path()));
+            entries_left -= pending.len() - before;
+        } else if metadata.len() == size_limit
+            && metadata.modified().is_ok_and(|modified| modified >= since)
+        {
+            return true;
+        }
+    }
+    false
 }

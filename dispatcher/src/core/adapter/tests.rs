@@ -69,9 +69,31 @@ fn nagios_separates_the_summary_from_the_perfdata() {
         ("\u{feff}\nis decoy | decoy=1", None, "is ***", json!({"***": 1})),
         ("", Some("from stderr"), "from stderr", json!({})),
         ("|a=1", None, "no output", json!({"a": 1})),
+        ("fine| =3;;;; ''=4 a= b=U c=1", None, "fine", json!({"c": 1})),
+        ("fine|free space=3", None, "fine", json!({"free space": 3})),
+        ("ps | grep java", None, "ps | grep java", json!({})),
+        ("fine\nps | grep java\nretries=3", None, "fine", json!({})),
+        ("fine\nlog | grep retries=3", None, "fine", json!({})),
+        ("fine\none | a=1\ntwo | b=2\nend |\nc=3", None, "fine", json!({"a": 1, "b": 2, "c": 3})),
     ] {
-        let expected = json!({ "healthy": true, "summary": summary, "metrics": metrics });
-        assert_eq!(result(Adapter::Nagios, 0, stdout, cause), expected);
+        let result = result(Adapter::Nagios, 0, stdout, cause);
+        assert_eq!(
+            (&result["summary"], &result["metrics"]),
+            (&json!(summary), &metrics),
+            "{stdout}"
+        );
+    }
+}
+
+#[test]
+fn nagios_keeps_the_later_lines_that_are_not_perfdata() {
+    for (stdout, lines) in [
+        ("fine | a=1\n\n", json!(null)),
+        ("fine\n  one\n\ntwo | b=2\nc=3\n", json!(["  one", "", "two"])),
+        ("fine\n| name | size |\nis decoy", json!(["| name | size |", "is ***"])),
+        ("fine\nps | grep java\nretries=3", json!(["ps | grep java", "retries=3"])),
+    ] {
+        assert_eq!(result(Adapter::Nagios, 0, stdout, None)["long_output"], lines, "{stdout}");
     }
 }
 

@@ -39,7 +39,7 @@ fn excess(parent: &Bounds, fields: Value) -> Option<Excess> {
 
 #[test]
 fn each_limit_can_be_repeated_or_lowered_and_not_raised() {
-    let fields = "grace idle_timeout cpu_time memory processes max_file max_output max_result \
+    let fields = "grace idle_timeout cpu_time memory processes max_file max_disk max_output max_result \
         max_calls max_turns max_tokens max_summary";
     for field in fields.split_whitespace() {
         let parent = task(json!({ field: 10 }));
@@ -181,7 +181,7 @@ fn a_goal_cannot_escape_its_owners_verifier_or_role() {
 }
 
 fn any_fields() -> impl Strategy<Value = Value> {
-    let limits = "timeout grace idle_timeout memory cpu_time processes max_output max_file \
+    let limits = "timeout grace idle_timeout memory cpu_time processes max_output max_file max_disk \
         max_result max_calls";
     let limit = (
         prop::sample::select(limits.split_whitespace().collect::<Vec<_>>()),
@@ -203,7 +203,7 @@ fn any_fields() -> impl Strategy<Value = Value> {
 fn allowances(limits: &Limits, grants: &Grants) -> Vec<u64> {
     let seconds = |time: Option<Duration>| time.map_or(u64::MAX, |time| time.as_secs());
     let times = [Some(limits.timeout), Some(limits.grace), limits.idle_timeout, limits.cpu_time];
-    let sizes = [limits.memory, limits.max_file, limits.max_output, limits.max_result];
+    let sizes = [limits.memory, limits.max_disk, limits.max_output, limits.max_result];
     let hosts = ["a:1", "a:2", "a:3", "b:1", "c:1"];
     let mut all = vec![limits.processes.into(), limits.max_calls];
     all.extend(times.map(seconds));

@@ -15,10 +15,11 @@ impl Plan {
     /// What it takes to start warm, under the Landlock rules with this digest.
     pub fn warmth(&self, server: &Path, rules: u64, lifetime: Duration) -> Option<Warmth> {
         let secrets = self.task.secrets.iter().map(|secret| secret.name.as_str());
+        let of_this_task = ["SUBAGENT_RPC", "SUBAGENT_TOOLS", "SUBAGENT_NO_INPUT"];
         Some(Warmth {
             server: c_string(server).ok()?,
             first_path: c_string(self.warm_first_path.as_ref()?).ok()?,
-            private: secrets.chain(["SUBAGENT_RPC", "SUBAGENT_TOOLS"]).map(str::to_owned).collect(),
+            private: secrets.chain(of_this_task).map(str::to_owned).collect(),
             rules,
             lifetime,
         })
@@ -37,6 +38,7 @@ impl Plan {
             env: variables.map(c_string).collect::<Result<_>>()?,
             cwd: c_string(&self.cwd)?,
             limits: self.task.limits.for_runner(),
+            writable: owned(&self.writable.0),
             // The attempt decides this, as it makes the pipes.
             has_replies_fd: false,
             sandbox: self.sandbox.as_ref().map(|sandbox| Confinement {

@@ -67,6 +67,7 @@ impl CommandLine {
             env: entries.map(c_string).collect::<Result<_>>()?,
             cwd: c_string(&self.cwd)?,
             limits: Limits::none(GRACE),
+            writable: Vec::new(),
             has_replies_fd: false,
             sandbox: None,
             warmth: None,
