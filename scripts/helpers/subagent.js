@@ -21,7 +21,7 @@ const waiting = new Map();
 const heldBack = [];
 let bytesAhead = 0;
 let lastId = process.pid * 2 ** 30; // No other process of the task has these.
-let inputLine = hasNoInput ? "{}" : undefined;
+let inputLine;
 let replies;
 
 /** A call failed. `code` says how: denied, not_found, invalid_params and so on. */
@@ -54,9 +54,20 @@ function moveOffStdin() {
   return fd;
 }
 
+/** A wrapper may have closed the descriptor for its child, and then still has it itself. */
+function findReplies() {
+  for (let pid = process.pid; pid > 1; ) {
+    const link = `/proc/${pid}/fd/${REPLIES_FD}`;
+    const isOpen = fs.lstatSync(link, { throwIfNoEntry: false });
+    if (isOpen && fs.readlinkSync(link) === process.env.SUBAGENT_REPLIES) return fs.openSync(link, "r");
+    pid = Number(fs.readFileSync(`/proc/${pid}/stat`, "latin1").split(") ").at(-1).split(" ")[1]);
+  }
+  throw new ToolError("invalid_call", `descriptor ${REPLIES_FD}, on which replies come, is closed`);
+}
+
 function takeReplies() {
   process.env.SUBAGENT_TOOLS = "taken";
-  const fd = hasNoInput ? REPLIES_FD : moveOffStdin();
+  const fd = hasNoInput ? findReplies() : moveOffStdin();
   let unfinished = "";
   replies = new (require("net").Socket)({ fd, writable: false }).setEncoding("utf8").unref();
   replies.on("data", (text) => {
@@ -128,7 +139,7 @@ module.exports = {
   callMany,
   call_many: callMany,
   get input() {
-    return (input ??= JSON.parse((inputLine ??= readInputLine(0))));
+    return (input ??= JSON.parse((inputLine ??= readInputLine(0) || (hasNoInput ? "{}" : ""))));
   },
   /** The name, description and params of each tool that this task may call. A query adds schemas. */
   tools: async (query) => (hasTools ? call("tools", { query }) : []),

@@ -11,13 +11,12 @@ import _thread
 import json
 import os
 import select
-import stat
 import sys
 
 TYPE_CHECKING = False  # Importing typing would cost each task several milliseconds.
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
-    from typing import Any
+    from typing import Any, BinaryIO
 
     input: Any
 
@@ -55,16 +54,13 @@ class _Channel:
         self.guard = _thread.allocate_lock()
         self.is_read = False
         self.sleepers: dict[int, _thread.LockType] = {}
-        self.replies = None
+        self.replies: BinaryIO | None = None
         self.input_line = None
         if os.environ.get("SUBAGENT_TOOLS") != "1":
             return
         os.environ["SUBAGENT_TOOLS"] = "taken"
         if _HAS_NO_INPUT:
-            # A parent that never imported this module may have closed the descriptor.
-            if stat.S_ISFIFO(_mode_of(_REPLIES_FD)):
-                self.replies = os.fdopen(os.dup(_REPLIES_FD), "rb")
-                os.close(_REPLIES_FD)
+            self.replies = _take_replies()
         else:
             self.replies = os.fdopen(os.dup(0), "rb")
             # The input is there before the script starts, unless the script has read it already.
@@ -140,11 +136,19 @@ class _Channel:
             self.sleepers.pop(number).release()
 
 
-def _mode_of(descriptor: int) -> int:
-    try:
-        return os.fstat(descriptor).st_mode
-    except OSError:
-        return 0
+def _take_replies() -> BinaryIO | None:
+    """A wrapper may have closed the descriptor for its child, and then still has it itself."""
+    pid = os.getpid()
+    while pid > 1:
+        link = f"/proc/{pid}/fd/{_REPLIES_FD}"
+        if os.path.islink(link) and os.readlink(link) == os.environ["SUBAGENT_REPLIES"]:
+            replies = os.fdopen(os.open(link, os.O_RDONLY), "rb")
+            if pid == os.getpid():
+                os.close(_REPLIES_FD)
+            return replies
+        with open(f"/proc/{pid}/stat", "rb") as stat:
+            pid = int(stat.read().rpartition(b")")[2].split()[1])
+    return None
 
 
 def _nameless_file() -> int:
@@ -226,7 +230,8 @@ def __getattr__(name: str) -> Any:
         usage = "input, call(tool, **params), call_many, tools, progress and result"
         raise AttributeError(f"subagent has no {name!r}; it has {usage}")
     if _HAS_NO_INPUT:
-        return globals().setdefault(name, {})
+        # A wrapper may have given this process a stdin of its own.
+        return globals().setdefault(name, json.loads(sys.stdin.readline() or "{}"))
     line = _channel.input_line if _channel.replies else sys.stdin.readline()
     if not line:
         raise RuntimeError("the input has been read from stdin already; use only subagent.input")

@@ -7,14 +7,22 @@
 
 # Calls must get past a command substitution, and replies must not reach a child's stdin.
 if [ -z "${_subagent_input+set}" ]; then
-    if [ -n "${SUBAGENT_NO_INPUT-}" ]; then
-        # Stdin is /dev/null, and any replies come on descriptor 8 already.
-        _subagent_input='{}'
-        exec 9>&1
+    IFS= read -r _subagent_input || :
+    if [ -z "${SUBAGENT_NO_INPUT-}" ]; then
+        exec 8<&0
     else
-        IFS= read -r _subagent_input || :
-        exec 8<&0 9>&1 </dev/null
+        _subagent_input=${_subagent_input:-"{}"}
+        # Replies come on descriptor 8. A wrapper may have closed it, and then still has it itself.
+        _subagent_pid=$$
+        while [ "${SUBAGENT_TOOLS-}" = 1 ] && [ "$_subagent_pid" -gt 1 ]; do
+            if [ "$(readlink "/proc/$_subagent_pid/fd/8")" = "$SUBAGENT_REPLIES" ]; then
+                exec 8<"/proc/$_subagent_pid/fd/8"
+                break
+            fi
+            _subagent_pid=$(sed 's/.*) . //; s/ .*//' "/proc/$_subagent_pid/stat")
+        done
     fi
+    exec 9>&1 </dev/null
     _subagent_tools=${SUBAGENT_TOOLS-}
     [ -z "$_subagent_tools" ] || export SUBAGENT_TOOLS=taken
 fi

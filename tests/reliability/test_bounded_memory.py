@@ -107,3 +107,28 @@ def test_serve_starts_no_tasks_while_its_client_does_not_read(dispatcher):
     assert peak_bytes(server.pid) < 100 * MIB
     responses = parse("".join(server.stdout.readline() for _ in range(count)))
     assert {response["result"]["status"] for response in responses} == {"ok"}
+
+
+def test_unread_responses_to_wait_do_not_pile_up(dispatcher, jobs):
+    job = jobs.start(*[{"language": "sh", "code": "printf '[\"%900000s\"]' x"}] * 3)
+    dispatcher.call("wait", job)
+    server = dispatcher.start("serve")
+    request = {"jsonrpc": "2.0", "id": 1, "method": "wait", "params": {"job": job}}
+    server.stdin.write((json.dumps(request) + "\n") * 100)
+    server.stdin.flush()
+    threading.Event().wait(3)
+    assert peak_bytes(server.pid) < 100 * MIB
+    assert all(len(json.loads(server.stdout.readline())["result"]) == 3 for _ in range(100))
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-watch"], ["--allow-tool=read_file"]])
+def test_the_files_of_a_crowded_temporary_directory_stay_usable(dispatcher, flags):
+    for number in range(400):
+        dispatcher.write(f"crowd/{number}", "")
+    dispatcher.write("crowd/note", "[1]")
+    dispatcher.write("crowd/program", '#!/bin/sh\nexec cat "$1"').chmod(0o755)
+    code = "crowd/program crowd/note"
+    if "--allow-tool=read_file" in flags:
+        code = '. "$SUBAGENT_SH"; subagent call read_file \'{"path": "crowd/note"}\' && ' + code
+    env = {"TMPDIR": str(dispatcher.cwd / "crowd")}
+    assert dispatcher.run(*flags, "--sh", code, env=env)["result"] == [1]

@@ -99,6 +99,12 @@ def test_credentials_in_a_dotenv_file_are_masked_for_served_tasks(dispatcher, se
     assert column(dispatcher.batch(tasks=[task]), "result") == [{"text": DOTENV}]
 
 
+def test_a_comment_in_another_encoding_does_not_stop_the_masking(dispatcher, serve):
+    dispatcher.write(".env", b"# caf\xe9\nAPI_KEY=decoy-key-1\n")
+    outcome = serve().run(script="tail", args=["-n1", ".env"], adapter="text")
+    assert outcome["result"] == {"text": "API_KEY=***\n"}
+
+
 def test_a_dotenv_file_is_followed_as_it_changes(dispatcher, serve):
     server = serve()
     assert server.run(code="print(1)")["result"] == 1

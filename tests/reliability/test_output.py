@@ -52,6 +52,15 @@ def test_the_helpers_work_without_stdin(dispatcher, language, sandbox):
     assert outcomes[-1]["stats"]["warm"] == (language == "python")
 
 
+@pytest.mark.parametrize("language", HELPERS)
+def test_the_helpers_work_under_a_wrapper_that_closes_descriptors(dispatcher, language):
+    dispatcher.write("note", "hello")
+    command = {"python": ["python3", "-c"], "node": ["node", "-e"], "sh": ["sh", "-c"]}[language]
+    code = f"import subprocess; subprocess.run({[*command, HELPERS[language]]}, input=b'[1]')"
+    outcome = dispatcher.run("--adapter=text", "--allow-tool=read_file", "--python", code)
+    assert printed(outcome).split()[::2] == ["[1]", "hello"]
+
+
 def test_the_input_is_an_empty_object_without_tools_too(dispatcher):
     tasks = [
         {"code": "import subagent; print(subagent.input)"},
@@ -98,6 +107,7 @@ def test_an_earlier_line_does_not_stand_in_for_a_broken_array(dispatcher, line):
         ("use lib '.'; use Outer;", "Can't locate No/Such.pm"),
         ("use strict; $total = 1;", 'Global symbol "$total"'),
         ("BEGIN { die qq(no settings\\n) }", "no settings"),
+        ("use Carp; sub f { confess 'db down' } f()", "db down"),
     ],
 )
 def test_perl_gives_its_first_cause(dispatcher, code, cause):

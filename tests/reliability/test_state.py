@@ -43,10 +43,26 @@ def test_new_work_is_refused_until_the_jobs_are_read(dispatcher, jobs):
     tasks = manifest(dispatcher, counted("a"))
     for flag in ["--background", "--resume=new"]:
         message = refusal(dispatcher.call("batch", flag, tasks))
-        assert "dispatcher wait" in message and "DISPATCHER_STATE_SIZE" in message
+        assert f"dispatcher wait {large}" in message and "DISPATCHER_STATE_SIZE" in message
     assert (runs(dispatcher), list(jobs.states())) == ([], [large])
     dispatcher.call("wait", large)
     assert column(dispatcher.batch("--resume=new", tasks), "status") == ["ok"]
+
+
+def test_resume_records_that_fill_the_state_can_be_forgotten(dispatcher, jobs):
+    dispatcher.env["DISPATCHER_STATE_SIZE"] = "1M"
+    dispatcher.batch("--resume=day 1", tasks=[sh("a", LARGE), sh("b", LARGE)])
+    tasks = manifest(dispatcher, held("a"))
+    assert "`dispatcher forget 'day 1'`" in refusal(dispatcher.call("batch", "--resume=b", tasks))
+    assert dispatcher.lines("forget", "day 1") == []
+    assert "no resumable batch" in refusal(dispatcher.call("forget", "day 1"))
+    jobs.launch("batch", "--resume=b", tasks)
+    assert "is running" in refusal(dispatcher.call("forget", "b"))
+
+
+def test_a_bad_state_size_is_refused_before_a_log_is_lost(dispatcher):
+    done = dispatcher.call("run", "false", env={"DISPATCHER_STATE_SIZE": "junk"})
+    assert "DISPATCHER_STATE_SIZE" in refusal(done)
 
 
 def test_a_full_state_still_keeps_the_newest_logs(dispatcher, jobs):

@@ -7,6 +7,7 @@ mod drain;
 mod pipe;
 mod stdin;
 
+use std::ffi::CString;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -18,6 +19,7 @@ use calls::Calls;
 pub use calls::{AcceptedCall, CallHandler};
 use drain::Results;
 use futures_util::future::FutureExt;
+use nix::sys::stat::fstat;
 use pipe::Pipe;
 pub use stdin::Input;
 use stdin::Stdin;
@@ -68,7 +70,7 @@ impl Attempt {
     ) -> Result<Self, LaunchError> {
         let gets_replies = matches!(input, Input::LineAndReplies(_) | Input::OnlyReplies);
         launch.has_replies_fd = matches!(input, Input::OnlyReplies);
-        let make_pipes = || {
+        let mut make_pipes = || {
             let (its_input, stdin) = io::pipe()?;
             let (mut stdout, its_stdout) = Pipe::new(&plan.mask)?;
             let (stderr, its_stderr) = Pipe::new(&plan.mask)?;
@@ -80,7 +82,12 @@ impl Attempt {
             let null = || File::open("/dev/null").map(OwnedFd::from);
             let (its_stdin, its_replies) = match input {
                 Input::Nothing => (null()?, None),
-                Input::OnlyReplies => (null()?, Some(its_input.into())),
+                Input::OnlyReplies => {
+                    // This is what the pipe's link in `/proc` reads, by which the helpers find it.
+                    let name = format!("SUBAGENT_REPLIES=pipe:[{}]", fstat(&its_input)?.st_ino);
+                    launch.env.push(CString::new(name)?);
+                    (null()?, Some(its_input.into()))
+                }
                 _ => (its_input.into(), None),
             };
             let mut its_ends = vec![its_stdin, its_stdout.into(), its_stderr.into()];

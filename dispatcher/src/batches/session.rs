@@ -56,6 +56,9 @@ pub struct Session {
     parent: Arc<Parent>,
     scope: Scope,
     jobs: Option<NonZeroUsize>,
+    agent: Option<Arc<ParentAgent>>,
+    /// It is held while a job's outcomes are read into memory.
+    loading: tokio::sync::Mutex<()>,
     ids: Mutex<Ids>,
     unfinished: Mutex<HashMap<String, Unfinished>>,
     pub grants: GrantSummary,
@@ -97,13 +100,21 @@ impl Session {
             Client::Model => (Scope::Fenced(plan.cwd.clone()), None),
         };
         let at_once = tasks_at_once(jobs);
-        let parent =
-            Parent::of_server(&plan, server_defaults, max_timeout, at_once, scope.clone(), agent);
+        let parent = Parent::of_server(
+            &plan,
+            server_defaults,
+            max_timeout,
+            at_once,
+            scope.clone(),
+            agent.clone(),
+        );
         Ok(Arc::new(Self {
             dispatcher,
             parent: Arc::new(parent),
             scope,
             jobs,
+            agent,
+            loading: tokio::sync::Mutex::default(),
             ids: Mutex::default(),
             unfinished: Mutex::default(),
             grants: plan.grant_summary(),
@@ -242,6 +253,10 @@ impl Session {
     pub async fn wait(&self, job: &str) -> Result<Vec<Outcome>> {
         let state = self.state().await?;
         let job = self.cancel.run_until_cancelled(state.wait(job)).await.context("cancelled")??;
+        let _one_at_a_time = self.loading.lock().await;
+        if let Some(agent) = &self.agent {
+            agent.until_reading().await;
+        }
         let mut outcomes = Vec::new();
         state.outcomes(&job, |outcome, _| outcomes.push(outcome)).await?;
         state.mark_job_fetched(&job).await;

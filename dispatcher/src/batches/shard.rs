@@ -146,12 +146,15 @@ impl SeenShares {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::{FutureExt, stream};
+
     use super::*;
     use crate::core::task::Task;
 
     fn share(shard: &str, ids: &str) -> (Heading, Vec<Item>) {
         let item = |id: char| Ok(Task { id: Some(id.into()), ..Task::default() }.into());
-        shard.parse::<Shard>().unwrap().take(ids.chars().map(item).collect()).unwrap()
+        let taking = shard.parse::<Shard>().unwrap().take(stream::iter(ids.chars().map(item)));
+        taking.now_or_never().unwrap().unwrap()
     }
 
     /// The absences after each share of a batch of these ids has given this many outcomes.

@@ -67,6 +67,12 @@ pub enum Command {
         /// The id of the task
         id: Option<String>,
     },
+    /// Delete what --resume has recorded under a name
+    Forget {
+        /// What --resume was given
+        #[arg(required = true)]
+        names: Vec<String>,
+    },
     /// Print the head and tail of what a task printed
     Logs {
         /// The `log` of an outcome

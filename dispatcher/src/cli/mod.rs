@@ -84,6 +84,7 @@ fn execute(command: Command) -> Result<u8> {
         Command::Jobs => without_workers()?.block_on(stored::jobs()),
         Command::Wait { job, output } => without_workers()?.block_on(stored::wait(&job, &output)),
         Command::Stop { job, id } => without_workers()?.block_on(stored::stop(&job, id.as_deref())),
+        Command::Forget { names } => without_workers()?.block_on(stored::forget(&names)),
         Command::Logs { log, part } => without_workers()?.block_on(stored::logs(&log, part)),
         Command::Doctor => doctor::print(),
         Command::Checks { directory } => install::checks(&directory),

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::anyhow;
 use clap::Args;
 use subagent_dispatcher::source::Defaults;
+use subagent_dispatcher::state::State;
 use subagent_dispatcher::{Config, McpConfig, Site, Span, Task};
 
 #[derive(Args)]
@@ -42,6 +43,7 @@ pub struct Setup {
 
 impl Setup {
     pub fn config(&self, defaults: &Defaults) -> anyhow::Result<Config> {
+        State::check_settings()?;
         let mut config = super::config();
         config.error_chars = self.error_chars;
         config.stats = self.stats;

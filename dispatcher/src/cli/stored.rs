@@ -60,6 +60,14 @@ pub async fn stop(job: &str, task: Option<&str>) -> Result<u8> {
     state.jobs(Some(job)).await?.iter().try_for_each(print_line).map(|()| 0)
 }
 
+pub async fn forget(names: &[String]) -> Result<u8> {
+    let state = read_state().await?;
+    for name in names {
+        state.forget_batch(name).await?;
+    }
+    Ok(0)
+}
+
 pub async fn wait(job: &str, output: &Output) -> Result<u8> {
     let state = read_state().await?;
     let job = state.wait(job).await?;

@@ -220,12 +220,18 @@ mod tests {
     }
 
     #[test]
-    fn a_log_is_made_for_a_failure_for_a_goal_and_on_request() {
+    fn a_log_is_made_for_a_problem_for_a_goal_and_on_request() {
         let has_log = |draft: Draft, keep_logs| {
             draft.finish(OutputOptions { keep_logs, ..OutputOptions::default() }).log.is_some()
         };
-        assert!(!has_log(draft(Status::Ok, Printed::Streams), false));
-        assert!(has_log(draft(Status::Ok, Printed::Streams), true));
+        let with_result = |result: &str| {
+            let mut draft = draft(Status::Ok, Printed::Streams);
+            draft.outcome.result = result.parse().ok();
+            draft
+        };
+        assert!(!has_log(with_result("{}"), false));
+        assert!(has_log(with_result("{}"), true));
+        assert!(has_log(with_result(r#"{"healthy":false}"#), false));
         assert!(has_log(draft(Status::Failed, Printed::Streams), false));
         assert!(has_log(draft(Status::Ok, Printed::Transcript), false));
         assert!(!has_log(draft(Status::NotStarted, |_| Printed::Nothing), true));

@@ -12,6 +12,9 @@ use tokio::sync::{mpsc, oneshot, watch};
 use crate::core::json::Json;
 use crate::core::tools::{Answer, ToolError};
 
+/// A larger response waits until no other message does, so that such responses cannot pile up.
+const MAX_ORDINARY_BYTES: usize = 2 << 20;
+
 /// The client of `serve`, which the manual calls its host.
 #[derive(Debug)]
 pub struct ParentAgent {
@@ -49,10 +52,16 @@ impl ParentAgent {
 
     /// Sends the response to one of its requests, once there is room for that.
     pub async fn respond(&self, response: Json) {
-        if let Err(mpsc::error::TrySendError::Full(response)) = self.outgoing.try_send(response) {
+        let is_large = response.as_str().len() > MAX_ORDINARY_BYTES;
+        let places = if is_large { self.outgoing.max_capacity() } else { 1 };
+        let mut reserved = self.outgoing.try_reserve_many(places).ok();
+        if reserved.is_none() {
             self.held_up.send_modify(|count| *count += 1);
-            let _ = self.outgoing.send(response).await;
+            reserved = self.outgoing.reserve_many(places).await.ok();
             self.held_up.send_modify(|count| *count -= 1);
+        }
+        if let Some(place) = reserved.and_then(|mut places| places.next()) {
+            place.send(response);
         }
     }
 

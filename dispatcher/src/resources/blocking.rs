@@ -12,8 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::core::finish::Failure;
 use crate::core::task::Limits;
-use crate::resources::pause::Deadline;
-use crate::resources::threads;
+use crate::resources::{pause, threads};
 
 /// Looking up a task's paths may take as long as its `timeout`, and at least this long.
 const MIN_LOOK_UP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -48,14 +47,11 @@ pub async fn look_up<T: Send + 'static>(
     cancel: &CancellationToken,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Failure> {
-    let deadline = Deadline::after(limits.timeout.max(MIN_LOOK_UP_TIMEOUT));
-    tokio::select! {
-        biased;
-        () = cancel.cancelled() => Err(Failure::cancelled_before_start()),
-        found = run(work) => Ok(found),
-        () = deadline.wait() => {
-            Err(Failure::not_started("a path that the task names does not answer"))
-        }
+    let working = pause::timeout(limits.timeout.max(MIN_LOOK_UP_TIMEOUT), run(work));
+    match cancel.run_until_cancelled(working).await {
+        Some(Some(found)) => Ok(found),
+        Some(None) => Err(Failure::not_started("a path that the task names does not answer")),
+        None => Err(Failure::cancelled_before_start()),
     }
 }
 

@@ -78,3 +78,12 @@ impl Deadline {
         }
     }
 }
+
+/// What `work` gives, unless that takes longer than `duration` without the pauses.
+pub async fn timeout<T>(duration: Duration, work: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        biased;
+        result = work => Some(result),
+        () = Deadline::after(duration).wait() => None,
+    }
+}

@@ -27,6 +27,8 @@ use crate::sys::vfork::{self, Exec, Step};
 use crate::tree::TaskTree;
 use crate::watch::system_files::SystemFiles;
 
+const TOO_MANY_PROCESSES: &str = "too many processes are running; raise `ulimit -u`, or lower -j";
+
 /// A task whose first process is running.
 pub struct Started {
     pub pid: Pid,
@@ -184,10 +186,7 @@ impl Spawners {
     pub fn spawner_for(&mut self, variant: Variant) -> Result<&Spawner> {
         Ok(match self.confined.entry(variant) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(
-                Spawner::new(variant)
-                    .context("cannot set up the sandbox (--no-sandbox runs without it)")?,
-            ),
+            Entry::Vacant(entry) => entry.insert(Spawner::new(variant)?),
         })
     }
 }
@@ -197,15 +196,20 @@ impl Spawner {
         let (requests, incoming) = mpsc::channel::<SpawnRequest>();
         let (outgoing, results) = mpsc::channel();
         let (ready, confined) = mpsc::channel();
-        thread::Builder::new().name("spawner".into()).spawn(move || {
-            let _ = ready.send(sandbox::confine_thread(variant));
-            for request in incoming {
-                let _ = outgoing.send(request.spawn());
-            }
-        })?;
+        thread::Builder::new()
+            .name("spawner".into())
+            .spawn(move || {
+                let _ = ready.send(sandbox::confine_thread(variant));
+                for request in incoming {
+                    let _ = outgoing.send(request.spawn());
+                }
+            })
+            .context(TOO_MANY_PROCESSES)?;
         // The broker starts from this thread, so that it does not inherit the filter.
-        let (filter, listener) = confined.recv()??;
-        let broker = listener.map(|listener| Broker::start(listener, filter)).transpose()?;
+        let (filter, listener) =
+            confined.recv()?.context("cannot set up the sandbox (--no-sandbox runs without it)")?;
+        let broker = listener.map(|listener| Broker::start(listener, filter)).transpose();
+        let broker = broker.context(TOO_MANY_PROCESSES)?;
         Ok(Self { requests, results, broker })
     }
 }
@@ -242,9 +246,7 @@ impl SpawnRequest {
         };
         vfork::spawn(&exec).map_err(|(step, errno)| {
             let action = match step {
-                Step::Clone if errno == Errno::EAGAIN => {
-                    return anyhow!("cannot create a process: too many are running (ulimit -u)");
-                }
+                Step::Clone if errno == Errno::EAGAIN => return anyhow!(TOO_MANY_PROCESSES),
                 Step::Clone => "create a process".to_owned(),
                 Step::Prepare => "prepare the process".to_owned(),
                 Step::EnterDirectory => format!("enter {}", self.cwd.to_string_lossy()),

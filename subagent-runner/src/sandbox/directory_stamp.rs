@@ -16,6 +16,10 @@ impl DirectoryStamp {
         Self { directory: directory.to_owned(), changed_at: changed_at(directory) }
     }
 
+    pub(super) fn directory(&self) -> &Path {
+        &self.directory
+    }
+
     /// Whether no entry has been added, removed or replaced since.
     pub fn is_unchanged(&self) -> bool {
         changed_at(&self.directory) == self.changed_at

@@ -3,12 +3,17 @@
 //! Landlock can only allow, and a rule covers everything below its path. So "all of `/` except
 //! `/var/mail`" becomes one rule for each entry of `/` other than `/var`, and one for each entry of
 //! `/var` other than `mail`.
+//!
+//! The kernel copies every rule each time that a task starts. So the plain files of a crowded
+//! directory get no rules if the broker can open them for the task, as it does a file that is newer
+//! than the rules.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -19,6 +24,7 @@ use super::hidden::{Hidden, Secrecy};
 use super::is_within;
 use super::public::{ETC, HeadStart, Survey, is_public_file};
 use super::rules::{Inode, inode_at};
+use super::support::{Brokering, landlock_abi, probe_brokering};
 
 /// Where the system keeps its programs, its libraries and the kernel's state.
 const SYSTEM_DIRECTORIES: &str =
@@ -27,6 +33,9 @@ const SYSTEM_DIRECTORIES: &str =
 /// Software in these often keeps keys and data beside its programs, so [`ReadBase::Workspace`]
 /// includes only their public files.
 const PACKAGE_DIRECTORIES: [&str; 2] = ["/opt", "/usr/local/etc"];
+
+/// A directory with more entries than this is crowded.
+const MAX_UNCROWDED_ENTRIES: usize = 300;
 
 /// How long the shared rules are reused. A `chmod` deep in `/etc` changes no directory that has a
 /// stamp, so it can take this long to be noticed.
@@ -99,6 +108,13 @@ impl Base {
         path.ancestors().any(|ancestor| self.readable.contains(ancestor.as_os_str()))
     }
 
+    /// Whether it has all of a directory that is not hidden, by rules for its entries.
+    fn has_split(&self, directory: &Path) -> bool {
+        self.kind == ReadBase::Machine
+            && self.hidden.secrecy(directory).is_none()
+            && self.stamps.iter().any(|stamp| stamp.directory() == directory)
+    }
+
     fn is_unchanged(&self) -> bool {
         self.stamps.iter().all(DirectoryStamp::is_unchanged)
     }
@@ -112,7 +128,8 @@ struct KeptBase {
 /// Knows what is hidden on this machine, and keeps the rules that tasks share.
 pub struct Policy {
     hidden: Hidden,
-    bases: [Mutex<Option<KeptBase>>; 2],
+    /// By [`ReadBase`], and then by whether the broker may stand in for rules.
+    bases: [[Mutex<Option<KeptBase>>; 2]; 2],
     head_start: Mutex<Option<HeadStart>>,
 }
 
@@ -124,20 +141,23 @@ impl Policy {
         Self { hidden: Hidden::new(temp_root, own), bases: Default::default(), head_start }
     }
 
-    /// What a task with these grants may read and write, as the file system is now.
-    pub fn access(&self, grants: &Grants) -> Access {
-        let base = self.base(grants.base);
+    /// What a task with these grants may read and write, as the file system is now. `is_watched`
+    /// says that each file which is opened under these rules is first shown to the broker, if this
+    /// machine allows one.
+    pub fn access(&self, grants: &Grants, is_watched: bool) -> Access {
+        let base = self.base(grants.base, is_watched && grants.base == ReadBase::Machine);
         let mut read = Vec::new();
-        for path in grants.implied.iter().filter(|path| !base.covers(path)) {
+        for path in grants.implied.iter().filter(|path| !base.covers(path) && !base.has_split(path))
+        {
             let is_secret = self.hidden.secrecy(path) >= Some(Secrecy::Secret);
             if !is_secret && !self.hidden.is_too_wide(path) {
-                self.add_except_hidden(path, Secrecy::Private, &mut read, &mut Vec::new());
+                self.add_except_hidden(path, Secrecy::Private, false, &mut read, &mut Vec::new());
             }
         }
         let is_internal = |path: &&PathBuf| self.hidden.secrecy(path) == Some(Secrecy::Internal);
         read.extend(grants.named.iter().filter(|path| !is_internal(path)).cloned());
         for path in &grants.read {
-            self.add_except_hidden(path, Secrecy::Internal, &mut read, &mut Vec::new());
+            self.add_except_hidden(path, Secrecy::Internal, false, &mut read, &mut Vec::new());
         }
         // After sorting, a directory comes just before the paths inside it, which need no rule of
         // their own.
@@ -155,8 +175,8 @@ impl Policy {
         }
     }
 
-    fn base(&self, kind: ReadBase) -> Arc<Base> {
-        let mut kept = crate::lock(&self.bases[kind as usize]);
+    fn base(&self, kind: ReadBase, uses_broker: bool) -> Arc<Base> {
+        let mut kept = crate::lock(&self.bases[kind as usize][usize::from(uses_broker)]);
         let unchanged = kept.as_ref().filter(|kept| kept.base.is_unchanged());
         if let Some(KeptBase { base, expires }) = unchanged
             && Instant::now() < *expires
@@ -164,7 +184,7 @@ impl Policy {
             return Arc::clone(base);
         }
         let began = Instant::now();
-        let new = self.survey(kind);
+        let new = self.survey(kind, uses_broker);
         // Each slot would build its ruleset again for a new base, so an equal one is not used.
         let is_equal = |old: &&Arc<Base>| old.readable == new.readable && old.inodes == new.inodes;
         let equal = unchanged.map(|kept| &kept.base).filter(is_equal).cloned();
@@ -173,7 +193,7 @@ impl Policy {
         Arc::clone(&kept.insert(KeptBase { base, expires }).base)
     }
 
-    fn survey(&self, kind: ReadBase) -> Base {
+    fn survey(&self, kind: ReadBase, uses_broker: bool) -> Base {
         let mut readable = Vec::new();
         let mut stamps = Vec::new();
         let roots = match kind {
@@ -181,7 +201,7 @@ impl Policy {
             ReadBase::Workspace => workspace_roots(&mut stamps),
         };
         for root in roots.iter().filter(|root| self.hidden.secrecy(root).is_none()) {
-            self.add_except_hidden(root, Secrecy::Private, &mut readable, &mut stamps);
+            self.add_except_hidden(root, Secrecy::Private, uses_broker, &mut readable, &mut stamps);
         }
         // A rule applies to its inode under every path. If a visible directory is bind-mounted at a
         // hidden path, a rule for the first would open the second.
@@ -207,6 +227,7 @@ impl Policy {
         &self,
         path: &Path,
         min_secrecy: Secrecy,
+        uses_broker: bool,
         open: &mut Vec<PathBuf>,
         stamps: &mut Vec<DirectoryStamp>,
     ) {
@@ -215,12 +236,29 @@ impl Policy {
             return;
         }
         stamps.push(DirectoryStamp::of(path));
-        for entry in entries_without_links(path) {
+        let mut entries: Vec<PathBuf> = entries_without_links(path).collect();
+        if uses_broker && entries.len() > MAX_UNCROWDED_ENTRIES && has_broker() {
+            entries.retain(|entry| !is_plain_file(entry));
+        }
+        for entry in entries {
             if !self.hidden.is_root(&entry, min_secrecy) {
-                self.add_except_hidden(&entry, min_secrecy, open, stamps);
+                self.add_except_hidden(&entry, min_secrecy, uses_broker, open, stamps);
             }
         }
     }
+}
+
+/// Whether runners get a broker on this machine. Finding out takes a thread, so it is done only if it
+/// matters.
+fn has_broker() -> bool {
+    static HAS_BROKER: OnceLock<bool> = OnceLock::new();
+    let probe = || landlock_abi().and_then(probe_brokering).is_ok_and(|it| it != Brokering::None);
+    *HAS_BROKER.get_or_init(probe)
+}
+
+/// The broker can open such a file for a task. It cannot execute one for it.
+fn is_plain_file(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|of| of.is_file() && of.mode() & 0o111 == 0)
 }
 
 /// The system directories without the package directories, and the public part of those.
@@ -279,7 +317,7 @@ mod tests {
         let mut grants =
             Grants { base, implied: vec![], named: vec![], read: vec![], write: vec![] };
         grant(&mut grants, top.join(path));
-        let access = policy.access(&grants);
+        let access = policy.access(&grants, false);
         FILES.into_iter().filter(|file| access.can_read(&top.join(file))).collect()
     }
 

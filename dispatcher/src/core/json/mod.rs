@@ -17,9 +17,10 @@ use document::Document;
 /// One JSON value on one line. Only whitespace outside strings has been dropped: big integers,
 /// key order and the spelling of numbers are as they were written. Its clones share the text.
 #[derive(Clone, Debug)]
-// The box is kept, since moving a large result out of it would copy that.
-#[expect(clippy::redundant_allocation)]
-pub struct Json(Arc<Box<RawValue>>);
+pub struct Json(
+    // The box is kept, since moving a large result out of it would copy that.
+    Arc<Box<RawValue>>,
+);
 
 impl Json {
     /// The JSON text.

@@ -5,15 +5,20 @@
 
 use std::sync::LazyLock;
 
+use percent_encoding::percent_decode_str;
 use regex::bytes::Regex;
 
 use super::MIN_PART_BYTES;
+use super::credentials::{inside, is_word_or_number, names_credential, random_parts, words_of};
 use crate::core::text::pattern;
 
 /// A plain word or number that is shorter than this is likely to occur in other text.
 const MIN_PLAIN_BYTES: usize = 12;
-/// This many letters and digits in a row, mixed, look like a key whatever they are called.
-const MIN_RANDOM_BYTES: usize = 20;
+/// A name that ends with one of these words says something about a credential, and holds none.
+const SETTING_WORDS: &str = "algorithm commit digest dir domain file header host id method name \
+    path provider sha type version";
+/// Whoever has a URL with one of these words in its name may use it.
+const SECRET_URL_WORDS: [&str; 2] = ["dsn", "webhook"];
 const TEMPLATE_ENDINGS: [&str; 4] = [".example", ".sample", ".template", ".dist"];
 
 /// Programs disagree on this format, and a library for it substitutes variables and stops at a line
@@ -24,16 +29,6 @@ static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
         r#"(?m-u)^[ \t#]*(?:export[ \t]+)?([\w.-]+)[ \t]*=[ \t]*(?:"((?s:[^"\\]|\\.)*)"|'([^']*)'|(.*?)(?:[ \t]+#.*)?\r?$)"#,
     )
 });
-static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
-    pattern("(?i-u)secret|token|pass|pwd|_pw$|credential|key(?:_|s?$)|auth(?:_|$)|private|salt")
-});
-/// Whoever has such a URL may use it.
-static SECRET_URL_NAME: LazyLock<Regex> = LazyLock::new(|| pattern("(?i-u)webhook|dsn"));
-static SETTING_NAME: LazyLock<Regex> = LazyLock::new(|| {
-    pattern("(?i-u)_(?:file|path|dir|name|type|header|host|domain|algorithm|method|provider)$")
-});
-static PASSWORD_IN_URL: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?i-u)://[^/:@\s]*:([^/\s]+)@|[?&; ](?:password|pwd)=([^&;\s]+)"));
 
 /// Whether a file with this name holds real settings, as `.env`, `.env.local` and `prod.env` do.
 pub fn is_file_name(name: &str) -> bool {
@@ -47,40 +42,46 @@ pub fn credentials(text: &str) -> Vec<String> {
         let mut groups = assignment.iter().skip(1).flatten().map(|group| &text[group.range()]);
         let (Some(name), Some(value)) = (groups.next(), groups.next()) else { continue };
         let value = value.trim();
-        if let Some(url) = PASSWORD_IN_URL.captures(value.as_bytes()) {
-            let password = url.iter().skip(1).flatten().map(|group| &value[group.range()]).next();
-            // A password that is a plain word is masked only within its URL.
-            found.push(password.filter(|it| is_distinct(it)).unwrap_or(value).to_owned());
-        } else if is_credential(name, value) {
-            found.push(value.to_owned());
-            // Within double quotes, a program reads escapes. The mask recognises both forms of that.
-            found.extend(
-                serde_json::from_str(&format!("\"{value}\"")).ok().filter(|it| it != value),
-            );
+        // In `${NAME:-default}`, only the default is in the file.
+        let default = || Some(value.strip_prefix("${")?.strip_suffix('}')?.split_once(":-")?.1);
+        let mut credentials = credentials_of(name, default().unwrap_or(value));
+        credentials.dedup();
+        for credential in credentials {
+            // A program reads the escapes in a quoted value or a URL, and may print what it has read.
+            let unescaped = serde_json::from_str(&format!("\"{credential}\"")).ok();
+            let decoded = percent_decode_str(credential).decode_utf8().ok().map(String::from);
+            found.push(credential.to_owned());
+            found.extend(unescaped.into_iter().chain(decoded).filter(|read| read != credential));
         }
     }
     found
 }
 
-fn is_credential(name: &str, value: &str) -> bool {
-    let name = name.as_bytes();
-    if !is_distinct(value) || value.starts_with("${") || SETTING_NAME.is_match(name) {
-        return false;
+fn credentials_of<'a>(name: &str, value: &'a str) -> Vec<&'a str> {
+    let words = words_of(name);
+    let is_setting = words.last().is_some_and(|last| SETTING_WORDS.split(' ').any(|it| it == last));
+    if is_setting || value.starts_with("${") || !is_distinct(value) {
+        return Vec::new();
     }
-    if value.contains("://") {
-        return SECRET_URL_NAME.is_match(name);
+    let scheme = value.split_once("://").map(|(scheme, _)| scheme);
+    let is_whole_secret = if scheme.is_some_and(|scheme| !scheme.contains(['=', '"', ' '])) {
+        words.iter().any(|word| SECRET_URL_WORDS.contains(&word.as_str()))
+    } else {
+        names_credential(name)
+    };
+    if is_whole_secret {
+        return vec![value];
     }
-    let is_random = |run: &str| run.len() >= MIN_RANDOM_BYTES && !is_plain(run);
-    SECRET_NAME.is_match(name) || value.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random)
+    // A password that is a plain word is masked only together with the text around it.
+    let parts = inside(value).filter(|part| !part.is_empty() && !part.starts_with('$'));
+    parts
+        .map(|part| if is_distinct(part) { part } else { value })
+        .chain(random_parts(value))
+        .collect()
 }
 
 fn is_distinct(value: &str) -> bool {
-    value.len() >= if is_plain(value) { MIN_PLAIN_BYTES } else { MIN_PART_BYTES }
-}
-
-fn is_plain(value: &str) -> bool {
-    value.bytes().all(|byte| byte.is_ascii_lowercase())
-        || value.bytes().all(|byte| byte.is_ascii_digit())
+    value.len() >= if is_word_or_number(value) { MIN_PLAIN_BYTES } else { MIN_PART_BYTES }
 }
 
 #[cfg(test)]
@@ -102,6 +103,12 @@ mod tests {
             ("not a setting\nSECRET=decoy-1", &["decoy-1"]),
             ("DB=postgres://app:decoy-1@db/app", &["decoy-1"]),
             ("DB=postgres://app:postgres@db/app", &["postgres://app:postgres@db/app"]),
+            ("DB=postgres://app:decoy%401@db/app", &["decoy%401", "decoy@1"]),
+            ("API=https://example.com/?api_key=decoy-1&page=2", &["decoy-1"]),
+            ("GIT=https://x_decoy0decoy0decoy0decoy0@host", &["x_decoy0decoy0decoy0decoy0"]),
+            ("STORE=AccountKey=decoy-1==;Endpoint=https://example.com", &["decoy-1=="]),
+            (r#"SECRET_JSON={"a":"https://example.com"}"#, &[r#"{"a":"https://example.com"}"#]),
+            ("TOKEN=${OTHER:-decoy-1}", &["decoy-1"]),
             ("DB=host=db password=decoy-1", &["decoy-1"]),
             ("SLACK_WEBHOOK=https://example.com/decoy", &["https://example.com/decoy"]),
             ("STRIPE=sk_decoy0decoy0decoy0decoy0", &["sk_decoy0decoy0decoy0decoy0"]),
@@ -114,7 +121,8 @@ mod tests {
     fn settings_are_not_credentials() {
         let text = "NODE_ENV=production\nTOKEN_TTL=864000\nDB_PASSWORD=postgres\nAPI_KEY=\n\
             AUTH_URL=https://example.com/login\nKEY_FILE=/etc/app.key\nTOKEN=${OTHER_TOKEN}\n\
-            MODEL=some-model-4-20270101\nKEYBOARD=de-latin1\nAUTHOR=Some One";
+            MODEL=some-model-4-20270101\nKEYBOARD=de-latin1\nAUTHOR=Some One\nPRIVATE_IP=10.0.0.5\n\
+            PASSENGER_ENV=Production\nGIT_SHA=0123456789abcdef0123456789abcdef";
         assert_eq!(credentials(text), [""; 0]);
     }
 

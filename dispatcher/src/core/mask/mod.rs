@@ -1,5 +1,6 @@
 //! Keeping the values of secrets out of outcomes and logs.
 
+pub mod credentials;
 pub mod dotenv;
 mod escapes;
 mod search;

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use memchr::memmem;
 use regex::bytes::Regex;
 
 use super::colour::Colourless;
@@ -119,7 +120,8 @@ impl Reader {
         let is_start = !self.in_long_line;
         self.in_long_line = !ends_line;
         let line = piece.trim_ascii_end();
-        if !is_start || line.is_empty() {
+        let is_perl_frame = line.starts_with(b"\t") && memmem::find(line, b" called at ").is_some();
+        if !is_start || line.is_empty() || is_perl_frame {
             return;
         }
         if !self.follow_report(line)

@@ -76,11 +76,11 @@ mod tests {
     #[test]
     fn both_ends_are_kept_and_no_cut_reveals_a_secret() {
         let mask = Mask::new(["decoy"].into_iter()).unwrap();
-        let filler = ".".repeat(200);
+        let filler = ".".repeat(400);
         for (stream, text) in [
             ("de\x1b[1mcoy!".to_owned(), "***!"),
-            (format!("head{filler}tail"), "head\n[... 200 bytes left out ...]\ntail"),
-            (format!("a decoy{filler}decoy z"), "a ***\n[... 206 bytes left out ...]\n*** z"),
+            (format!("head{filler}tail"), "head\n[... 400 bytes left out ...]\ntail"),
+            (format!("a decoy{filler}decoy z"), "a ***\n[... 406 bytes left out ...]\n*** z"),
         ] {
             let mut excerpt = Excerpt::keeping(4, &mask);
             for chunk in stream.as_bytes().chunks(7) {

@@ -114,6 +114,16 @@ fn opens_like_array(line: &[u8]) -> bool {
     if inside.starts_with(b",") || is_one_group(line) && inside.contains(&b',') {
         return true;
     }
+    // `bc` prints `.25`, and `007`, `0x1f` and `5G` are no numbers in JSON either. A date, a time
+    // or a count such as `[1/3]` is text.
+    if is_one_group(line)
+        && let [b'0'..=b'9', rest @ ..] | [b'.' | b'+' | b'-', b'.' | b'0'..=b'9', rest @ ..] =
+            inside
+        && !rest.iter().any(|byte| b"/:-%".contains(byte))
+        && inside.iter().any(u8::is_ascii_digit)
+    {
+        return true;
+    }
     let item_length = bare_value_length(inside);
     let has_item = item_length > 0;
     match inside[item_length..].trim_ascii_start() {
@@ -122,8 +132,6 @@ fn opens_like_array(line: &[u8]) -> bool {
         [b'{' | b'"' | b'\'', ..] if !has_item => true,
         // `[ ] todo` is text.
         [b']', ..] if !has_item => line.starts_with(b"[]"),
-        // `bc` prints `.25`, and neither `007` nor `1.2.3` is a number in JSON.
-        [b']'] if inside.iter().any(u8::is_ascii_digit) => true,
         // `[NaN]` and `[3] [4]` were meant as JSON, but `[12] [INFO]` is text.
         [b']', rest @ ..] => {
             ends_with_bracket

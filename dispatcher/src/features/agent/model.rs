@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::core::budget::Usage;
+use crate::resources::pause;
 use crate::resources::web::{self, ChosenBy};
 
 /// Name, wire format, the variables that may hold the key, and the default URL.
@@ -125,7 +126,7 @@ impl Model {
         let mut retries = 0..RETRIES;
         loop {
             let asking = client.exec_chat(self.target(), request.clone(), Some(&options));
-            let answer = tokio::time::timeout(REQUEST_TIMEOUT, asking).await;
+            let answer = pause::timeout(REQUEST_TIMEOUT, asking).await;
             let error = match answer.context("the model did not answer in 10 minutes")? {
                 Ok(response) => return Ok(read(response, sent)),
                 Err(genai::Error::ChatResponseGeneration { response_body, cause, .. }) => {

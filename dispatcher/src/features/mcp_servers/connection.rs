@@ -17,6 +17,7 @@ use super::requests::Requests;
 use super::wire::{HttpClient, StdioClient};
 use crate::core::verdict;
 use crate::resources::blocking;
+use crate::resources::pause;
 use crate::resources::pool::{Daemon, Pool};
 use crate::resources::web::{self, ChosenBy};
 
@@ -49,7 +50,7 @@ impl Connection {
                 opened => opened,
             }
         };
-        tokio::time::timeout(START_TIMEOUT, opening).await.context("it did not answer")?
+        pause::timeout(START_TIMEOUT, opening).await.context("it did not answer")?
     }
 
     async fn open_by(

@@ -6,11 +6,11 @@ use anyhow::{Context, Result, anyhow, ensure};
 use subagent_runner::protocol::Exit;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe::{Receiver, Sender};
-use tokio::time::timeout;
 
 use super::message::{GREETING, VERSION};
 use super::ssh::Ssh;
 use crate::core::text;
+use crate::resources::pause::timeout;
 use crate::resources::pool::{Daemon, Death};
 
 /// `pip` and `cargo` install where a shell that ssh starts seldom looks. The login shell may be any.

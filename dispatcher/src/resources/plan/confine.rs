@@ -103,15 +103,17 @@ impl Planner {
     /// A task may read the files of its own secrets that are withheld from other tasks. They are no
     /// part of its grants, so its children do not inherit them.
     fn access_of(&self, plan: &Plan, grants: &Grants, policy: &Policy) -> Access {
+        // The file tools run under the same rules, without a broker.
+        let is_watched = plan.task.grants.watch && plan.tools.is_empty();
         let cwd = plan.task.cwd.as_deref();
         let own_files = plan.task.secrets.iter().filter_map(|secret| secret.file(cwd));
         let mut own_files = own_files.filter(|file| self.privacy().is_withheld(file)).peekable();
         if own_files.peek().is_none() {
-            return policy.access(grants);
+            return policy.access(grants, is_watched);
         }
         let mut grants = grants.clone();
         grants.read.extend(own_files.flat_map(std::fs::canonicalize).filter(|it| it.is_file()));
-        policy.access(&grants)
+        policy.access(&grants, is_watched)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -16,7 +17,7 @@ use crate::core::text;
 /// How many entries are looked at below the workspace, nearest first. All of its own are.
 const MAX_ENTRIES: usize = 5000;
 const MAX_DEPTH: usize = 3;
-const MAX_FILE_BYTES: u64 = 256 << 10;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 /// A new file in a subdirectory can take this long to be found.
 const LIFETIME: Duration = Duration::from_secs(2);
 
@@ -36,12 +37,20 @@ impl DotenvFiles {
     pub fn credentials(&self, cwd: &Path) -> Vec<String> {
         let kept = lock(&self.0).take();
         let found = kept.filter(|found| found.is_current(cwd)).unwrap_or_else(|| Found::under(cwd));
-        let is_small = |file: &&PathBuf| file.metadata().is_ok_and(|of| of.len() <= MAX_FILE_BYTES);
-        let texts = found.files.iter().filter(is_small).filter_map(|file| text::read_regular(file));
+        let texts = found.files.iter().filter_map(|file| read_start_of(file));
         let credentials = texts.flat_map(|text| dotenv::credentials(&text)).collect();
         *lock(&self.0) = Some(found);
         credentials
     }
+}
+
+/// A comment in another encoding must not keep the rest of the file from being masked.
+fn read_start_of(path: &Path) -> Option<String> {
+    let file = text::open_without_waiting(path).ok()?;
+    file.metadata().ok().filter(|metadata| metadata.is_file())?;
+    let mut bytes = Vec::new();
+    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).trim_start_matches(text::BOM).to_owned())
 }
 
 impl Found {

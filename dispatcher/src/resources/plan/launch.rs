@@ -15,7 +15,8 @@ impl Plan {
     /// What it takes to start warm, under the Landlock rules with this digest.
     pub fn warmth(&self, server: &Path, rules: u64, lifetime: Duration) -> Option<Warmth> {
         let secrets = self.task.secrets.iter().map(|secret| secret.name.as_str());
-        let of_this_task = ["SUBAGENT_RPC", "SUBAGENT_TOOLS", "SUBAGENT_NO_INPUT"];
+        let of_this_task =
+            ["SUBAGENT_RPC", "SUBAGENT_TOOLS", "SUBAGENT_NO_INPUT", "SUBAGENT_REPLIES"];
         Some(Warmth {
             server: c_string(server).ok()?,
             first_path: c_string(self.warm_first_path.as_ref()?).ok()?,

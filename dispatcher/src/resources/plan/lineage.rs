@@ -62,7 +62,12 @@ impl Lineage {
     pub(super) fn bound(&self, policy: &Policy) -> Option<Bound<'_>> {
         let Relation::Narrowed { reads_less } = self.relation else { return None };
         let grants = self.parent.grants.as_ref()?;
-        Some(Bound { parent: &self.parent, grants, access: policy.access(grants), reads_less })
+        Some(Bound {
+            parent: &self.parent,
+            grants,
+            access: policy.access(grants, false),
+            reads_less,
+        })
     }
 }
 

@@ -94,6 +94,12 @@ impl State {
         opening.await.with_context(|| format!("cannot use {}", path.display()))
     }
 
+    /// Fails if the environment's settings for the state are invalid. Otherwise a run would only
+    /// find that out when it has a log to keep, and would go without one.
+    pub fn check_settings() -> Result<()> {
+        max_bytes().map(drop)
+    }
+
     /// The same state, as one client may see it.
     pub(crate) fn within(&self, scope: &Scope) -> Self {
         let settings = Settings { scope: scope.clone(), ..Settings::clone(&self.settings) };

@@ -34,6 +34,14 @@ pub struct ResumeRecord {
     _presence: Presence,
 }
 
+impl State {
+    /// Deletes the record of the resumable batch `name`, so that all its tasks would run again.
+    pub async fn forget_batch(&self, name: &str) -> Result<()> {
+        let name = name.to_owned();
+        self.write(move |records| records.forget_batch(&name)).await
+    }
+}
+
 impl ResumeRecord {
     pub async fn open(state: &State, name: &str) -> Result<Self> {
         let name = name.to_owned();

@@ -1,9 +1,9 @@
 //! Keeping the state within its age and size.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rusqlite::OptionalExtension;
 
-use super::records::Records;
+use super::records::{Kind, Records};
 use super::{now, presence};
 use crate::core::task::Bytes;
 
@@ -27,18 +27,35 @@ impl Records<'_> {
     /// As [`Self::make_room`], but it fails if what must stay is too much already.
     pub(super) fn make_room_for_new_work(&self, newest: i64) -> Result<()> {
         self.make_room(newest)?;
+        if !self.is_too_large()? {
+            return Ok(());
+        }
+        let mut remedies = Vec::new();
+        for (kind, command) in [(Kind::Job, "wait"), (Kind::Resume, "forget")] {
+            let query = "SELECT name FROM record WHERE fetched = 0 AND kind = ? AND key != ?
+                ORDER BY touched_at LIMIT 1";
+            let oldest = self.sql.query_row(query, (kind as u8, newest), |row| row.get(0));
+            if let Some::<String>(name) = oldest.optional()? {
+                remedies.push(format!("`dispatcher {command} {}`", shlex::try_quote(&name)?));
+            }
+        }
         ensure!(
-            !self.is_too_large()? || !self.has_unread_work(newest)?,
-            "the state has reached its {} with unread jobs and resumable batches, which are never \
-             dropped for room; read the jobs with `dispatcher wait`, or raise DISPATCHER_STATE_SIZE",
-            Bytes(self.settings.max_bytes)
+            remedies.is_empty(),
+            "unread jobs and resumable batches fill the state's {}, and are never dropped for room; \
+             raise DISPATCHER_STATE_SIZE, or begin with the oldest: {}",
+            Bytes(self.settings.max_bytes),
+            remedies.join(" or ")
         );
         Ok(())
     }
 
-    fn has_unread_work(&self, except: i64) -> Result<bool> {
-        let query = "SELECT EXISTS (SELECT * FROM record WHERE fetched = 0 AND kind IN (1, 2) AND key != ?)";
-        Ok(self.sql.query_row(query, [except], |row| row.get(0))?)
+    /// Deletes the record of a resumable batch.
+    pub(super) fn forget_batch(&self, name: &str) -> Result<()> {
+        let query = "SELECT key FROM record WHERE kind = ? AND name = ?";
+        let key = self.sql.query_row(query, (Kind::Resume as u8, name), |row| row.get(0));
+        let key = key.optional()?.with_context(|| format!("there is no resumable batch {name}"))?;
+        ensure!(self.delete_unless_needed(key, 0)?, "the batch {name} is running");
+        Ok(())
     }
 
     fn delete_expired(&self, newest: i64) -> Result<()> {
@@ -112,7 +129,8 @@ mod tests {
     use rusqlite::Connection;
 
     use super::super::presence::Presence;
-    use super::super::records::{Kind, Scope};
+    use super::super::records::Scope;
+    use super::super::sharing::Sharing;
     use super::super::{Settings, migration};
     use super::*;
 
@@ -123,10 +141,15 @@ mod tests {
     fn remaining(records: &[(&str, Kind, bool, i64)], capacity: u64) -> Vec<String> {
         let directory = tempfile::tempdir().unwrap();
         let mut sql = Connection::open_in_memory().unwrap();
-        migration::migrate(&mut sql).unwrap();
+        migration::migrate(&mut sql, Sharing::ThisMachine).unwrap();
         let max_bytes = capacity * RECORD_BYTES + RECORD_BYTES / 2;
-        let settings =
-            Settings { directory: directory.path().into(), max_bytes, scope: Scope::All };
+        let settings = Settings {
+            directory: directory.path().into(),
+            sharing: Sharing::ThisMachine,
+            identity: None,
+            max_bytes,
+            scope: Scope::All,
+        };
         let store = Records { sql: &sql, settings: &settings };
         let mut newest = 0;
         let mut live = Vec::new();
@@ -137,7 +160,7 @@ mod tests {
             let fill = "INSERT INTO log VALUES (?, '', '', zeroblob(?))";
             sql.execute(fill, (newest, RECORD_BYTES as u32)).unwrap();
             if name == "running" {
-                live.push(Presence::announce(directory.path(), newest).unwrap());
+                live.push(Presence::announce(&settings, newest).unwrap());
             }
         }
         store.make_room(newest).unwrap();
@@ -170,10 +193,15 @@ mod tests {
     }
 
     #[test]
-    fn only_new_work_pushes_out_work_that_nobody_has_seen() {
-        let after = |kind| remaining(&[("job", Kind::Job, false, 1), ("new", kind, false, 0)], 1);
-        assert_eq!(after(Kind::Log), ["job", "new"]);
-        assert_eq!(after(Kind::Job), ["new"]);
+    fn nothing_pushes_out_an_unread_job_or_a_resumable_batch() {
+        for kind in [Kind::Log, Kind::Job, Kind::Resume] {
+            let records = [
+                ("job", Kind::Job, false, 2),
+                ("batch", Kind::Resume, false, 1),
+                ("new", kind, false, 0),
+            ];
+            assert_eq!(remaining(&records, 1), ["job", "batch", "new"]);
+        }
     }
 
     #[test]

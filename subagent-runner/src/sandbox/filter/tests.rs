@@ -37,6 +37,8 @@ fn every_filter() -> Vec<Filter> {
     all
 }
 
+const NEW_USER: [u64; 6] = [libc::CLONE_NEWUSER as u64, 0, 0, 0, 0, 0];
+
 #[test]
 fn no_variant_on_any_architecture_leaves_a_way_out() {
     for filter in every_filter() {
@@ -45,9 +47,13 @@ fn no_variant_on_any_architecture_leaves_a_way_out() {
         let call = |name, args: &[u64]| {
             bpf::evaluate(&program, arch.audit_id, (arch.number_of)(name).unwrap(), args)
         };
-        for name in ["read", "write", "fstat", "mmap", "clone", "sendto", "rt_sigreturn"] {
+        for name in ["read", "write", "fstat", "mmap", "sendto", "rt_sigreturn"] {
             assert_eq!(call(name, &[]), Allow, "{name}");
         }
+        // The broker lets a fork go on, so one that makes a namespace must not be taken for a fork.
+        let counted = if brokering == Brokering::None { Allow } else { Notify };
+        assert_eq!(call("clone", &[]), counted);
+        assert_ne!(filter.action((arch.number_of)("clone").unwrap() as i32, &NEW_USER), counted);
         let unix = AF_UNIX as u64;
         for (name, args) in [
             ("io_uring_setup", &[][..]),

@@ -13,7 +13,22 @@ const MAX_CHAIN: usize = 600;
 
 /// An upper bound for a value with `levels` levels of nesting. `None` if there is no telling.
 pub fn at_most(schema: &Value, levels: usize) -> Option<u64> {
-    Counter { root: schema, known: HashMap::new() }.count(schema, levels + 1, 0)
+    let mut named = HashMap::new();
+    collect_named(schema, &mut named);
+    Counter { root: schema, named, known: HashMap::new() }.count(schema, levels + 1, 0)
+}
+
+/// Finds the subschemas that have an anchor or an id, by the `$ref` that leads to each.
+fn collect_named<'a>(schema: &'a Value, named: &mut HashMap<String, &'a Value>) {
+    for (keyword, prefix) in [("$anchor", "#"), ("$id", "")] {
+        if let Some(name) = schema.get(keyword).and_then(Value::as_str) {
+            named.insert(format!("{prefix}{name}"), schema);
+        }
+    }
+    let items = schema.as_array().into_iter().flatten();
+    for child in items.chain(schema.as_object().into_iter().flat_map(|object| object.values())) {
+        collect_named(child, named);
+    }
 }
 
 /// How many arrays and objects lie around the innermost part of a value.
@@ -27,6 +42,7 @@ pub fn levels_in(value: &Value) -> usize {
 
 struct Counter<'a> {
     root: &'a Value,
+    named: HashMap<String, &'a Value>,
     known: HashMap<(*const Value, usize), u64>,
 }
 
@@ -69,11 +85,20 @@ impl Counter<'_> {
     ) -> Option<u64> {
         match keyword {
             "$ref" => {
-                let target = self.root.pointer(value.as_str()?.strip_prefix('#')?)?;
+                let reference = value.as_str()?;
+                let by_pointer = || self.root.pointer(reference.strip_prefix('#')?);
+                let target = self.named.get(reference).copied().or_else(by_pointer)?;
                 self.count(target, levels, chain)
             }
             "$dynamicRef" | "$recursiveRef" => None,
             "$defs" | "definitions" | "const" | "enum" | "default" | "examples" => Some(0),
+            // The keys of these are not keywords.
+            "patternProperties" | "dependentSchemas" | "dependencies" => {
+                let levels = if keyword == "patternProperties" { levels - 1 } else { levels };
+                value.as_object()?.values().try_fold(0, |sum: u64, schema| {
+                    sum.checked_add(self.count(schema, levels, chain)?)
+                })
+            }
             // A member has one name, so only one of these applies to it.
             "properties" => value.as_object()?.values().try_fold(0, |most: u64, property| {
                 Some(most.max(self.count(property, levels - 1, chain)?))
@@ -83,7 +108,6 @@ impl Counter<'_> {
             | "additionalItems"
             | "contains"
             | "additionalProperties"
-            | "patternProperties"
             | "unevaluatedItems"
             | "unevaluatedProperties" => self.count(value, levels - 1, chain),
             _ => self.count(value, levels, chain),
@@ -100,6 +124,7 @@ mod tests {
     #[test]
     fn only_branches_that_recur_multiply() {
         let child = json!({ "properties": { "child": { "$ref": "#" } } });
+        let by_pattern = json!({ "patternProperties": { "default": { "$ref": "#" } } });
         let tree = json!({ "properties": { "left": { "$ref": "#" }, "right": { "$ref": "#" } } });
         for (schema, levels, visits) in [
             (json!({ "type": "object" }), 50, Some(1)),
@@ -108,7 +133,9 @@ mod tests {
             (json!({ "oneOf": [child, child] }), 10, Some(2048)),
             (json!({ "oneOf": [child, child] }), 100, None),
             (json!({ "$ref": "#" }), 1, None),
-            (json!({ "$ref": "#anchor" }), 1, None),
+            (json!({ "$ref": "#missing" }), 1, None),
+            (json!({ "$ref": "#a", "$defs": { "a": { "$anchor": "a" } } }), 1, Some(1)),
+            (json!({ "oneOf": [by_pattern, by_pattern] }), 10, Some(2048)),
         ] {
             assert_eq!(at_most(&schema, levels), visits, "{schema}");
         }

@@ -53,7 +53,7 @@ impl Filter {
     /// The filter for the tools of one server, which has this `entry` in the `file`.
     pub fn of_tools(file: &Value, server: &str, entry: &Value) -> Result<Self> {
         let mut included = sets(entry, &INCLUDED_TOOLS)?;
-        let mut excluded = sets(entry, &EXCLUDED_TOOLS)?;
+        let mut excluded = Vec::new();
         match &entry["tools"] {
             Value::Object(tools) => {
                 let is_off = |setting: &Value| setting == false || is_off(setting).unwrap_or(true);
@@ -65,14 +65,19 @@ impl Filter {
             _ => included.extend(sets(entry, &["/tools"])?),
         }
 
-        // A list for the whole file may put the name of the server before that of the tool.
-        let prefixes =
-            [format!("{server}__"), format!("mcp__{server}__"), format!("mcp_{server}_")];
-        for path in EXCLUDED_TOOLS {
-            let names = names_at(file, path)?.unwrap_or_default().into_iter().map(|name| {
-                prefixes.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name)
-            });
-            excluded.push(compile(names)?);
+        // An exclusion may put the name of the server before that of the tool.
+        let prefixes = [
+            format!("{server}."),
+            format!("{server}__"),
+            format!("mcp__{server}__"),
+            format!("mcp_{server}_"),
+        ];
+        for (holder, path) in EXCLUDED_TOOLS.iter().flat_map(|path| [(file, path), (entry, path)]) {
+            let names = names_at(holder, path)?.unwrap_or_default();
+            let bare = names
+                .iter()
+                .filter_map(|name| prefixes.iter().find_map(|prefix| name.strip_prefix(prefix)));
+            excluded.push(compile(bare.chain(names.iter().copied()))?);
         }
         Ok(Self { included, excluded })
     }
@@ -143,6 +148,7 @@ mod tests {
             (json!({"allowedTools": ["*t"], "enabled_tools": ["put", "rm"]}), "put"),
             (json!({"disabledTools": ["r*"], "disabled_tools": "get, other"}), "put"),
             (json!({"tools": ["*"]}), "get put rm"),
+            (json!({"excludeTools": ["s.rm", "s__put"]}), "get"),
             (json!({"tools": ["put"]}), "put"),
             (json!({"tools": [{"name": "put"}]}), "get put rm"),
             (json!({"tools": {"include": ["get", "put"], "exclude": "put"}}), "get"),

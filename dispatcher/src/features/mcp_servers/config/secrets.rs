@@ -7,10 +7,8 @@ use jsonc_parser::ast::Value;
 
 use super::jsonc::Jsonc;
 use super::variables::Variables;
+use crate::core::mask::credentials::{self, names_credential};
 
-/// A field, variable, header or option with one of these in its name holds a credential.
-const CREDENTIAL_NAMES: [&str; 9] =
-    ["_PAT_", "AUTH", "BEARER", "COOKIE", "CRED", "KEY", "PASS", "SECRET", "TOKEN"];
 /// The keys of these objects are names of servers, and say nothing about their values.
 const SERVER_TABLES: [&str; 2] = ["mcpServers", "servers"];
 /// A word of this length in a URL or a comment may be a key.
@@ -61,7 +59,8 @@ impl Secrets {
     /// Adds the value if its name is that of a credential, and any credentials inside the value.
     pub fn add(&mut self, name: &str, value: &str) {
         let whole = names_credential(name).then_some(value);
-        self.credentials.extend(whole.into_iter().chain(inner_credentials(value)).map(Into::into));
+        self.credentials
+            .extend(whole.into_iter().chain(credentials::inside(value)).map(Into::into));
     }
 
     fn visit(&mut self, value: &Value, place: Place, variables: &Variables) {
@@ -105,23 +104,9 @@ impl Secrets {
                 || place.key == "args" && names_credential(text)
                 || text.contains("://") && text.contains(['?', '@'])
                 || is_servers_url && has_long_path(text)
-                || inner_credentials(text).next().is_some());
+                || place.key == "args" && may_hold_key(text)
+                || credentials::inside(text).next().is_some());
     }
-}
-
-/// The password in a URL, and the credentials in pairs such as `token=X` and `Cookie: X`.
-fn inner_credentials(text: &str) -> impl Iterator<Item = &str> {
-    let password =
-        text.split_once("://").and_then(|(_, rest)| rest.split_once('@')?.0.split_once(':'));
-    let pairs =
-        text.split(['?', '&']).filter_map(|pair| pair.split_once('=').or(pair.split_once(": ")));
-    let named = pairs.filter(|(name, _)| names_credential(name));
-    named.chain(password).map(|(_, value)| value)
-}
-
-fn names_credential(name: &str) -> bool {
-    let name = format!("_{}_", name.to_uppercase().replace('-', "_").replace("AUTHOR_", ""));
-    CREDENTIAL_NAMES.iter().any(|part| name.contains(part))
 }
 
 fn is_sensitive(key: &str) -> bool {
@@ -135,6 +120,16 @@ fn is_reference(text: &str) -> bool {
     let name = text.trim_start_matches("Bearer ").strip_prefix("${");
     let name = name.and_then(|rest| rest.strip_suffix('}'));
     name.is_some_and(|name| !name.contains('}') && !name.contains(":-"))
+}
+
+/// Whether an argument is, or is a URL with, something that is too odd to be a name.
+fn may_hold_key(argument: &str) -> bool {
+    let is_odd = argument.len() >= MIN_KEY_BYTES
+        && argument.contains(|c: char| c.is_ascii_digit())
+        && !argument.contains(['/', '.', '@', ' ']);
+    is_odd
+        || argument.contains("://") && has_long_path(argument)
+        || credentials::random_parts(argument).next().is_some()
 }
 
 fn has_long_path(url: &str) -> bool {
@@ -165,6 +160,9 @@ mod tests {
             (r#""env": {"SETTING": "X"}"#, true, false),
             (r#""oauth": {"clientId": "X"}"#, true, false),
             (r#""url": "https://example.com/X/mcp""#, true, false),
+            (r#""args": ["remote", "https://example.com/s/X/mcp"]"#, true, false),
+            (r#""args": ["-p", "sk-decoy-0123456789"]"#, true, false),
+            (r#""args": ["-y", "@scope/server-files@1.2.3", "/srv/data"]"#, false, false),
             ("// old: 0123456789abcdef\n", true, false),
             (r#""oauth": {"clientSecret": "X"}"#, true, true),
             (r#""auth": {"CLIENT_SECRET": "${UNSET_IN_TESTS:-X}"}"#, true, true),

@@ -58,6 +58,7 @@ pub(super) fn prepare(json: &[u8]) -> Cow<'_, str> {
 
 /// Reads one message, after [`prepare`]. The error is `None` if nobody can be waiting for the
 /// text, as with a line of a log or a malformed notification.
+#[expect(clippy::result_large_err, reason = "a message is larger still")]
 fn parse<M: DeserializeOwned>(text: &str) -> Result<M, Option<Unreadable>> {
     serde_json::from_str(text).map_err(|why| {
         let mut envelope = Envelope::default();
